@@ -1,0 +1,1 @@
+"""Export tensor-factorized PyTorch models to fast, verified mobile models."""
