@@ -1,0 +1,105 @@
+"""A plan's operations as an ExecuTorch program: one call into the XNNPACK delegate."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as xnn
+from executorch.backends.xnnpack.serialization.xnnpack_graph_serialize import (
+    serialize_xnnpack_binary,
+)
+from executorch.exir import schema
+from executorch.exir._serialize._program import PTEFile, serialize_pte_binary
+from executorch.exir.scalar_type import ScalarType
+
+from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Scale, Shape, Transpose
+from pocketrank.tune.probes.nhwc import in_nhwc, is_depthwise, random_filter
+from pocketrank.tune.probes.weights import random_weight
+
+NO_VALUE = 2**32 - 1
+ALIGNMENT = 64
+
+
+def _delegate_blob(input_shape: Shape, ops: Sequence[Op]) -> bytes:
+    graph = xnn.XNNGraph("0", [], [], 2, [0], [], [xnn.ConstantDataOffset(0, 0)])
+    data = bytearray()
+
+    def value(shape: Shape, buffer: int = 0) -> int:
+        kind, number = xnn.XNNDatatype.xnn_datatype_fp32, len(graph.xvalues)
+        tensor = xnn.XNNTensorValue(kind, len(shape), list(shape), buffer, NO_VALUE, 0, number)
+        graph.xvalues.append(xnn.XValue(tensor))
+        return number
+
+    def constant(array: Any) -> int:
+        graph.constant_data.append(xnn.ConstantDataOffset(len(data), array.nbytes, None))
+        data.extend(array.tobytes() + bytes(ALIGNMENT - array.nbytes % ALIGNMENT))
+        return value(array.shape, len(graph.constant_data) - 1)
+
+    source = value(input_shape)
+    for op in in_nhwc(input_shape, ops):
+        result, rank = value(op.shape), len(op.shape)
+        match op:
+            case Reshape():
+                node = xnn.XNNStaticReshape(rank, list(op.shape), source, result, 0)
+            case Transpose():
+                node = xnn.XNNStaticTranspose(rank, list(op.permutation), source, result, 0)
+            case Linear():
+                weight = constant(random_weight(op.weight.shape))
+                node = xnn.XNNFullyConnected(source, weight, NO_VALUE, result, 0)
+            case Scale():
+                node = xnn.XNNMultiply(source, constant(random_weight(op.weight.shape)), result, 0)
+            case Conv():
+                outputs, inputs, *kernel = op.weight.shape
+                node = (xnn.XNNDepthwiseConv2d if is_depthwise(op) else xnn.XNNConv2d)(
+                    *(*op.padding, *op.padding, *kernel, *op.stride, *op.dilation),
+                    *(inputs, outputs // op.groups, op.groups, 0, 0),
+                    *(source, constant(random_filter(op)), NO_VALUE, result, 0),
+                )
+        graph.xnodes.append(xnn.XNode(node, debug_handle=len(graph.xnodes)))
+        source = result
+    graph.output_ids = [source]
+    for external_id, number in enumerate((0, source)):
+        tensor = graph.xvalues[number].xvalue_union
+        tensor.external_id, tensor.flags = external_id, 1 << external_id
+    return bytes(serialize_xnnpack_binary(graph, data))
+
+
+def _planned_tensor(shape: Shape, arena: int) -> Any:
+    tensor = schema.Tensor(
+        scalar_type=ScalarType.FLOAT,
+        storage_offset=0,
+        sizes=list(shape),
+        dim_order=list(range(len(shape))),
+        requires_grad=False,
+        layout=0,
+        data_buffer_idx=0,
+        allocation_info=schema.AllocationDetails(arena, 0, 0),
+        shape_dynamism=schema.TensorShapeDynamism.STATIC,
+    )
+    return schema.EValue(tensor)
+
+
+def write(input_shape: Shape, ops: Sequence[Op]) -> bytes:
+    shapes = (input_shape, ops[-1].shape)
+    blob = schema.BackendDelegateDataReference(schema.DataLocation.INLINE, 0)
+    call = schema.Instruction(schema.DelegateCall(0, [0, 1]))
+    method = schema.ExecutionPlan(
+        name="forward",
+        container_meta_type=schema.ContainerMetadata("", ""),
+        values=[_planned_tensor(shape, arena) for arena, shape in enumerate(shapes, start=1)],
+        inputs=[0],
+        outputs=[1],
+        chains=[schema.Chain([0], [1], [call], None)],
+        operators=[],
+        delegates=[schema.BackendDelegate("XnnpackBackend", blob, [])],
+        non_const_buffer_sizes=[0, *(4 * prod(shape) + ALIGNMENT for shape in shapes)],
+    )
+    program = schema.Program(
+        version=0,
+        execution_plan=[method],
+        constant_buffer=[schema.Buffer(b"")],
+        backend_delegate_data=[schema.BackendDelegateInlineData(_delegate_blob(input_shape, ops))],
+        segments=[],
+        constant_segment=schema.SubsegmentOffsets(0, []),
+    )
+    return bytes(serialize_pte_binary(PTEFile(program), extract_delegate_segments=True))

@@ -1,0 +1,51 @@
+"""The model formats, and what each needs installed."""
+
+import sys
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from pocketbench.errors import PocketError
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    title: str
+    suffix: str
+    runtime_package: str
+
+    @property
+    def runs_on_host(self) -> bool:
+        return self.name != "coreml" or sys.platform == "darwin"
+
+    def runtime_version(self) -> str:
+        return installed_version(self.runtime_package, extra=self.name)
+
+
+FORMATS = {
+    entry.name: entry
+    for entry in (
+        Format("executorch", "ExecuTorch", ".pte", "executorch"),
+        Format("litert", "LiteRT", ".tflite", "ai-edge-litert"),
+        Format("coreml", "Core ML", ".mlpackage", "coremltools"),
+        Format("onnx", "ONNX Runtime", ".onnx", "onnxruntime"),
+    )
+}
+
+
+def installed_version(package: str, extra: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        raise PocketError(
+            f'{package} is not installed. In your pocketrank clone, run: pip install ".[{extra}]"'
+        ) from None
+
+
+def format_of(path: Path) -> Format:
+    for entry in FORMATS.values():
+        if path.suffix.lower() == entry.suffix:
+            return entry
+    suffixes = ", ".join(entry.suffix for entry in FORMATS.values())
+    raise PocketError(f"{path} is neither a bundle folder nor a model file ({suffixes}).")

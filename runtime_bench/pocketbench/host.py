@@ -1,0 +1,102 @@
+"""Runs jobs on this machine, in a worker process that a crashing runtime can take down alone."""
+
+import os
+import platform
+import re
+import select
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from functools import cache, cached_property
+from pathlib import Path
+
+from pocketbench.errors import PocketError
+from pocketbench.formats import FORMATS
+from pocketbench.protocol import JOB_FILE, MARKER_FILE, RESULT_FILE, Job, Result
+
+JOB_TIMEOUT_SECONDS = 1800
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.kill()
+    process.communicate()
+
+
+class _Worker:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "pocketbench.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.log,
+            bufsize=0,
+            env=os.environ | {"OMP_NUM_THREADS": str(threads)},
+        )
+        weakref.finalize(self, _stop, self.process)
+        weakref.finalize(self, self.log.close)
+
+    def run(self, job: Job, folder: Path) -> Result:
+        assert self.process.stdin and self.process.stdout
+        marker = folder / MARKER_FILE
+        (folder / JOB_FILE).write_text(job.model_dump_json(), encoding="utf-8")
+        self.log.truncate(0)
+        self.process.stdin.write(os.fsencode(folder.absolute() / JOB_FILE) + b"\n")
+        if not select.select([self.process.stdout], [], [], JOB_TIMEOUT_SECONDS)[0]:
+            raise PocketError(f"The runtime gave no result in {JOB_TIMEOUT_SECONDS} s.")
+        self.process.stdout.readline()
+        self.log.seek(0)
+        last_words = " ".join(self.log.read().strip().splitlines()[-2:])
+        if not marker.exists() or marker.read_text() != job.id:
+            raise PocketError(f"The runtime crashed (status {self.process.wait()}): {last_words}")
+        result = Result.model_validate_json((folder / RESULT_FILE).read_bytes())
+        for model in result.models:
+            if model.error and last_words:  # ExecuTorch raises a bare code and logs the reason.
+                model.error += f" ({last_words})"
+        return result
+
+
+class HostRunner:
+    """Keeps a worker warm between jobs, since loading a runtime costs more than most jobs."""
+
+    def __init__(self) -> None:
+        self._worker: _Worker | None = None
+        self._lock = threading.Lock()
+
+    @cached_property
+    def name(self) -> str:
+        if sys.platform == "darwin":
+            brand = subprocess.getoutput("sysctl -n machdep.cpu.brand_string")
+        else:
+            # Virtual machines hide the brand's details, and Arm has only a part number.
+            fields = dict(re.findall(r"^(.+?)\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.M))
+            keys = ("cpu family", "model", "CPU part")
+            number = "/".join(fields[key] for key in keys if key in fields)
+            brand = f"{fields.get('model name', platform.machine())} ({number})"
+        return f"host: {brand}"
+
+    def supports(self, format_name: str) -> bool:
+        return FORMATS[format_name].runs_on_host
+
+    def run(self, job: Job, folder: Path, *, fresh_process: bool = False) -> Result:
+        for task in job.models:
+            FORMATS[task.format].runtime_version()
+        with self._lock:
+            if fresh_process:
+                return _Worker(job.threads).run(job, folder)
+            worker, self._worker = self._worker, None
+            if not worker or worker.threads != job.threads or worker.process.poll() is not None:
+                worker = _Worker(job.threads)
+            result = worker.run(job, folder)
+            # After one failed load, ExecuTorch can fail every later load in that process.
+            if not any(model.error for model in result.models):
+                self._worker = worker
+            return result
+
+
+@cache
+def host_runner() -> HostRunner:
+    return HostRunner()

@@ -1,0 +1,165 @@
+"""`manifest.json`: what a bundle holds, and how each file was checked."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from pocketbench.errors import PocketError
+from pocketbench.protocol import TensorFile
+
+MANIFEST_FILE = "manifest.json"
+FORMAT_VERSION = 1
+
+Role = Literal["model", "dense"]
+
+
+class TensorSpec(BaseModel):
+    shape: list[int]
+    dtype: str
+
+
+class Port(TensorFile):
+    """An input or output, with the file that holds its reference values."""
+
+    name: str
+    layout: Literal["as_pytorch", "channels_last"] = "as_pytorch"
+    dynamic_batch: bool = False
+    sha256: str
+
+
+class ModelFile(BaseModel):
+    """`inputs` and `outputs` are as the file declares them, which can differ from the ports."""
+
+    format: str
+    role: Role
+    path: str
+    sha256: str
+    bytes: int
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    verified: bool
+    status: str
+    error: float | None
+    tolerance: float
+    delegated_share: float | None
+    undelegated_ops: dict[str, int] = Field(default_factory=dict)
+    notes: list[str] = Field(default_factory=list)
+
+
+class Failure(BaseModel):
+    format: str
+    role: Role
+    reason: str
+
+
+class PlanRecord(BaseModel):
+    """Times are of the layer alone on `tuned_on`; untimed plans have the cost model's estimates."""
+
+    summary: str
+    steps: list[str]
+    weights: int
+    flops: int
+    tuned_on: str | None
+    microseconds: float
+    dense_microseconds: float
+    fastest_microseconds: float
+    note: str | None = None
+
+
+class LayerRecord(BaseModel):
+    name: str
+    kind: str
+    input_shape: list[int]
+    output_shape: list[int]
+    ranks: list[int]
+    weights: int
+    dense_weights: int
+    dense_flops: int
+    plans: dict[str, PlanRecord] = Field(default_factory=dict)
+
+
+class ImageClassifier(BaseModel):
+    """Resize the short side to size / crop_share, crop the centre, scale to 0..1, normalize."""
+
+    height: int
+    width: int
+    crop_share: float
+    interpolation: str
+    mean: list[float]
+    std: list[float]
+    labels: list[str]
+
+
+class Manifest(BaseModel):
+    kind: Literal["pocketrank bundle"] = "pocketrank bundle"
+    format_version: int = FORMAT_VERSION
+    name: str
+    precision: str
+    prefer: str
+    inputs: list[Port]
+    outputs: list[Port]
+    files: list[ModelFile]
+    failures: list[Failure] = Field(default_factory=list)
+    layers: list[LayerRecord] = Field(default_factory=list)
+    image_classifier: ImageClassifier | None = None
+    versions: dict[str, str]
+    notes: list[str] = Field(default_factory=list)
+
+    def file(self, format_name: str, role: Role = "model") -> ModelFile | None:
+        return next((f for f in self.files if (f.format, f.role) == (format_name, role)), None)
+
+
+def _files_under(path: Path) -> list[Path]:
+    return (
+        sorted(entry for entry in path.rglob("*") if entry.is_file()) if path.is_dir() else [path]
+    )
+
+
+def size_on_disk(path: Path) -> int:
+    return sum(entry.stat().st_size for entry in _files_under(path))
+
+
+def sha256(path: Path) -> str:
+    """For a folder, the digest of its files' contents joined in sorted path order."""
+    digest = hashlib.sha256()
+    for entry in _files_under(path):
+        if entry.name != ".DS_Store":
+            with entry.open("rb") as stream:
+                hashlib.file_digest(stream, lambda: digest)
+    return digest.hexdigest()
+
+
+def read_manifest(bundle: Path) -> Manifest:
+    """Read a bundle's manifest, and check that every file it lists is there and unchanged."""
+    path = bundle / MANIFEST_FILE
+    if not path.is_file():
+        raise PocketError(f"{bundle} is not a bundle: it has no {MANIFEST_FILE}.")
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["format_version"] > FORMAT_VERSION:
+            raise PocketError(
+                f"{bundle} has format version {fields['format_version']}, and this pocketrank "
+                f"reads up to {FORMAT_VERSION}. Upgrade pocketrank."
+            )
+        manifest = Manifest.model_validate(fields)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise PocketError(
+            f"{path} is damaged ({where}: {problem['msg']}). Export again."
+        ) from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise PocketError(f"{path} is not a bundle's manifest ({error}). Export again.") from error
+    entries: list[Port | ModelFile] = [*manifest.inputs, *manifest.outputs, *manifest.files]
+    for entry in entries:
+        member = bundle / entry.path
+        if not member.resolve().is_relative_to(bundle.resolve()):
+            raise PocketError(f"{path} points outside the bundle ({entry.path}). Export again.")
+        if not member.exists():
+            raise PocketError(f"{member} is missing. Copy the whole bundle, or export again.")
+        if sha256(member) != entry.sha256:
+            raise PocketError(f"{member} was cut short or changed after export. Export again.")
+    return manifest

@@ -1,0 +1,60 @@
+"""Turns the paths given to `bench` into the models to compare."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pocketbench.errors import PocketError
+from pocketbench.formats import FORMATS, format_of
+from pocketbench.manifest import ModelFile, Port, TensorSpec, read_manifest
+from pocketbench.protocol import Array, TensorFile
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A model file. A plain file, outside any bundle, has no inputs or expected outputs."""
+
+    path: Path
+    inputs: list[TensorFile] = field(default_factory=list)
+    expected: list[Array] = field(default_factory=list)
+    tolerance: float = 0.0
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    format: str
+    model: Contender
+    dense: Contender | None = None
+
+
+def _as_declared(bundle: Path, ports: list[Port], specs: list[TensorSpec]) -> list[TensorFile]:
+    return [
+        TensorFile(path=str(bundle.absolute() / port.path), shape=spec.shape, dtype=port.dtype)
+        for port, spec in zip(ports, specs, strict=True)
+    ]
+
+
+def _bundle_subjects(bundle: Path) -> list[Subject]:
+    manifest = read_manifest(bundle)
+
+    def contender(file: ModelFile) -> Contender:
+        inputs = _as_declared(bundle, manifest.inputs, file.inputs)
+        outputs = _as_declared(bundle, manifest.outputs, file.outputs)
+        expected = [tensor.read(bundle) for tensor in outputs]
+        return Contender(bundle / file.path, inputs, expected, file.tolerance)
+
+    found = []
+    for name in FORMATS:
+        model, dense = manifest.file(name), manifest.file(name, "dense")
+        if model:
+            baseline = contender(dense) if dense else None
+            found.append(Subject(manifest.name, name, contender(model), baseline))
+    return found
+
+
+def subjects_at(path: Path) -> list[Subject]:
+    if not path.exists():
+        raise PocketError(f"{path} does not exist. Give a bundle folder or a model file.")
+    if path.is_dir() and path.suffix != FORMATS["coreml"].suffix:
+        return _bundle_subjects(path)
+    return [Subject(path.name, format_of(path).name, Contender(path))]
