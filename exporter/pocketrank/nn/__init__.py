@@ -1,0 +1,18 @@
+"""Trainable factorized layers."""
+
+from pocketrank.nn.base import FactorizedLayer
+from pocketrank.nn.conv import CPConv2d, SplitConv2d, TTConv2d, TuckerConv2d
+from pocketrank.nn.embedding import LowRankEmbedding, TTEmbedding
+from pocketrank.nn.linear import LowRankLinear, TTLinear
+
+__all__ = [
+    "CPConv2d",
+    "FactorizedLayer",
+    "LowRankEmbedding",
+    "LowRankLinear",
+    "SplitConv2d",
+    "TTConv2d",
+    "TTEmbedding",
+    "TTLinear",
+    "TuckerConv2d",
+]
