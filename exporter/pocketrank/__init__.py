@@ -1,1 +1,32 @@
 """Export tensor-factorized PyTorch models to fast, verified mobile models."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pocketbench.errors import PocketError
+from pocketrank.version import __version__
+
+if TYPE_CHECKING:
+    from pocketrank import nn as nn
+    from pocketrank.api import lower as lower
+    from pocketrank.bundle.export import Bundle as Bundle
+    from pocketrank.bundle.export import PartialExport as PartialExport
+    from pocketrank.bundle.export import export as export
+
+# Loaded on first use, so that `--help` need not wait for torch.
+_HOMES = {
+    "Bundle": "bundle.export",
+    "PartialExport": "bundle.export",
+    "export": "bundle.export",
+    "lower": "api",
+}
+
+__all__ = ["PocketError", "__version__", "nn", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "nn":
+        return import_module("pocketrank.nn")
+    if name in _HOMES:
+        return getattr(import_module(f"pocketrank.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'pocketrank' has no attribute {name!r}")

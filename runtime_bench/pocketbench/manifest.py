@@ -60,13 +60,18 @@ class PlanRecord(BaseModel):
 
     summary: str
     steps: list[str]
+    padded_ranks: list[int]
     weights: int
     flops: int
     tuned_on: str | None
     microseconds: float
     dense_microseconds: float
+    dense_was_timed: bool
     fastest_microseconds: float
     note: str | None = None
+    # The operations as JSON, from which the layer can be timed alone on any device.
+    probe: str | None = None
+    dense_probe: str | None = None
 
 
 class LayerRecord(BaseModel):

@@ -1,7 +1,12 @@
 """The operations that a plan is made of. Each acts on one running activation."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from math import prod
+from typing import get_args
+
+from pydantic import TypeAdapter
 
 Shape = tuple[int, ...]
 Pair = tuple[int, int]
@@ -11,11 +16,12 @@ Pair = tuple[int, int]
 class Weight:
     """A recipe for a constant: contract `factors`, order the axes as `indices`, reshape.
 
-    An index listed twice and held by no factor is passed through as an identity matrix.
+    `factors` count through `Spec.tensors`. The constant is diagonal over an index listed twice,
+    and repeats along one that no factor holds.
     """
 
     factors: tuple[int, ...]
-    indices: tuple[str, ...]
+    indices: tuple[int, ...]
     shape: Shape
 
     @property
@@ -40,6 +46,7 @@ class Linear:
 
     shape: Shape
     weight: Weight
+    bias: Weight | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,7 @@ class Conv:
     dilation: Pair = (1, 1)
     groups: int = 1
     channels_last: bool = False
+    bias: Weight | None = None
 
 
 @dataclass(frozen=True)
@@ -64,11 +72,20 @@ class Scale:
 
 
 @dataclass(frozen=True)
+class Shift:
+    """A broadcast sum with a constant."""
+
+    shape: Shape
+    weight: Weight
+
+
+@dataclass(frozen=True)
 class Gather:
     """Per token, fetch row `(token // divisor) % rows` of a table.
 
-    The first gather of a plan starts the activation. A later one multiplies it: as a batched
-    matmul when `contracts`, else elementwise. `slice_shape` is the shape of the fetched rows.
+    The first gather of a plan starts the activation, and has no `slice_shape`. A later one gives
+    its rows that shape and multiplies by them: as a batched matmul if `contracts`, else
+    elementwise.
     """
 
     shape: Shape
@@ -78,8 +95,8 @@ class Gather:
     contracts: bool
 
 
-Op = Reshape | Transpose | Linear | Conv | Scale | Gather
-Weighted = Linear | Conv | Scale | Gather
+Op = Reshape | Transpose | Linear | Conv | Scale | Shift | Gather
+Weighted = Linear | Conv | Scale | Shift | Gather
 
 
 def flops(op: Op) -> int:
@@ -88,6 +105,17 @@ def flops(op: Op) -> int:
             return 2 * prod(op.shape) * prod(op.weight.shape[1:])
         case Gather(contracts=True):
             return 2 * prod(op.shape) * op.slice_shape[-2]
-        case Scale() | Gather():
+        case Scale():
+            return prod(op.shape)
+        case Gather(contracts=False) if op.slice_shape:
             return prod(op.shape)
     return 0
+
+
+def ops_to_json(ops: Sequence[Op]) -> str:
+    return json.dumps([[type(op).__name__, asdict(op)] for op in ops], separators=(",", ":"))
+
+
+def ops_from_json(text: str) -> list[Op]:
+    kinds = {kind.__name__: TypeAdapter(kind) for kind in get_args(Op)}
+    return [kinds[name].validate_python(fields) for name, fields in json.loads(text)]

@@ -9,10 +9,11 @@ from executorch.backends.xnnpack.serialization.xnnpack_graph_serialize import (
     serialize_xnnpack_binary,
 )
 from executorch.exir import schema
+from executorch.exir._serialize._named_data_store import NamedDataStore
 from executorch.exir._serialize._program import PTEFile, serialize_pte_binary
 from executorch.exir.scalar_type import ScalarType
 
-from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Scale, Shape, Transpose
+from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Scale, Shape, Shift, Transpose
 from pocketrank.tune.probes.nhwc import in_nhwc, is_depthwise, random_filter
 from pocketrank.tune.probes.weights import random_weight
 
@@ -20,9 +21,8 @@ NO_VALUE = 2**32 - 1
 ALIGNMENT = 64
 
 
-def _delegate_blob(input_shape: Shape, ops: Sequence[Op]) -> bytes:
+def _delegate_blob(input_shape: Shape, ops: Sequence[Op], store: Any) -> bytes:
     graph = xnn.XNNGraph("0", [], [], 2, [0], [], [xnn.ConstantDataOffset(0, 0)])
-    data = bytearray()
 
     def value(shape: Shape, buffer: int = 0) -> int:
         kind, number = xnn.XNNDatatype.xnn_datatype_fp32, len(graph.xvalues)
@@ -31,12 +31,13 @@ def _delegate_blob(input_shape: Shape, ops: Sequence[Op]) -> bytes:
         return number
 
     def constant(array: Any) -> int:
-        graph.constant_data.append(xnn.ConstantDataOffset(len(data), array.nbytes, None))
-        data.extend(array.tobytes() + bytes(ALIGNMENT - array.nbytes % ALIGNMENT))
+        key = f"constant{array.shape}"  # The weight cache is keyed by name, across models.
+        graph.constant_data.append(xnn.ConstantDataOffset(2**64 - 1, array.nbytes, key))
+        store.add_named_data(key, array.tobytes(), ALIGNMENT)
         return value(array.shape, len(graph.constant_data) - 1)
 
     source = value(input_shape)
-    for op in in_nhwc(input_shape, ops):
+    for op in ops:
         result, rank = value(op.shape), len(op.shape)
         match op:
             case Reshape():
@@ -46,7 +47,7 @@ def _delegate_blob(input_shape: Shape, ops: Sequence[Op]) -> bytes:
             case Linear():
                 weight = constant(random_weight(op.weight.shape))
                 node = xnn.XNNFullyConnected(source, weight, NO_VALUE, result, 0)
-            case Scale():
+            case Scale() | Shift():
                 node = xnn.XNNMultiply(source, constant(random_weight(op.weight.shape)), result, 0)
             case Conv():
                 outputs, inputs, *kernel = op.weight.shape
@@ -61,7 +62,7 @@ def _delegate_blob(input_shape: Shape, ops: Sequence[Op]) -> bytes:
     for external_id, number in enumerate((0, source)):
         tensor = graph.xvalues[number].xvalue_union
         tensor.external_id, tensor.flags = external_id, 1 << external_id
-    return bytes(serialize_xnnpack_binary(graph, data))
+    return bytes(serialize_xnnpack_binary(graph, bytearray()))
 
 
 def _planned_tensor(shape: Shape, arena: int) -> Any:
@@ -80,6 +81,9 @@ def _planned_tensor(shape: Shape, arena: int) -> Any:
 
 
 def write(input_shape: Shape, ops: Sequence[Op]) -> bytes:
+    input_shape, ops = in_nhwc(input_shape, ops)
+    store = NamedDataStore()
+    payload = _delegate_blob(input_shape, ops, store)
     shapes = (input_shape, ops[-1].shape)
     blob = schema.BackendDelegateDataReference(schema.DataLocation.INLINE, 0)
     call = schema.Instruction(schema.DelegateCall(0, [0, 1]))
@@ -98,8 +102,9 @@ def write(input_shape: Shape, ops: Sequence[Op]) -> bytes:
         version=0,
         execution_plan=[method],
         constant_buffer=[schema.Buffer(b"")],
-        backend_delegate_data=[schema.BackendDelegateInlineData(_delegate_blob(input_shape, ops))],
+        backend_delegate_data=[schema.BackendDelegateInlineData(payload)],
         segments=[],
         constant_segment=schema.SubsegmentOffsets(0, []),
     )
-    return bytes(serialize_pte_binary(PTEFile(program), extract_delegate_segments=True))
+    file = PTEFile(program, named_data=store.get_named_data_store_output())
+    return bytes(serialize_pte_binary(file, extract_delegate_segments=True))

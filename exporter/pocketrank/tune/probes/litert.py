@@ -7,7 +7,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Scale, Shape, Transpose
+from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Scale, Shape, Shift, Transpose
 from pocketrank.tune.probes.nhwc import in_nhwc, is_depthwise, random_filter
 from pocketrank.tune.probes.weights import random_weight
 
@@ -75,8 +75,9 @@ class _Writer:
 
 
 def write(input_shape: Shape, ops: Sequence[Op]) -> bytes:
+    input_shape, ops = in_nhwc(input_shape, ops)
     writer = _Writer(input_shape)
-    for op in in_nhwc(input_shape, ops):
+    for op in ops:
         match op:
             case Reshape():
                 writer.append("RESHAPE", op.shape, np.array(op.shape, dtype=np.int32))
@@ -85,7 +86,7 @@ def write(input_shape: Shape, ops: Sequence[Op]) -> bytes:
             case Linear():
                 weight, options = random_weight(op.weight.shape), schema.FullyConnectedOptionsT()
                 writer.append("FULLY_CONNECTED", op.shape, weight, options=options)
-            case Scale():
+            case Scale() | Shift():
                 weight = random_weight(op.weight.shape)
                 writer.append("MUL", op.shape, weight, options=schema.MulOptionsT())
             case Conv():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Scale, Shape, Transpose
+from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Scale, Shape, Shift, Transpose
 from pocketrank.tune.probes.weights import random_weight
 
 
@@ -28,8 +28,9 @@ def write(input_shape: Shape, ops: Sequence[Op]) -> bytes:
             case Transpose():
                 append("Transpose", perm=op.permutation)
             case Linear():
-                append("Gemm", random_weight(op.weight.shape), transB=1)
-            case Scale():
+                bias = [random_weight(op.bias.shape)] if op.bias else []
+                append("Gemm", random_weight(op.weight.shape), *bias, transB=1)
+            case Scale() | Shift():
                 append("Mul", random_weight(op.weight.shape))
             case Conv():
                 if op.channels_last:

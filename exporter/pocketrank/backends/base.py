@@ -1,0 +1,106 @@
+"""What every backend provides: a target description, a converter call and a file reader."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import prod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from pocketbench.formats import FORMATS, Format, installed_version
+from pocketbench.manifest import TensorSpec
+from pocketrank.plan.cost import Target
+from pocketrank.plan.ops import Shape
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+    from torch.export import ExportedProgram
+
+Precision = Literal["fp32", "fp16"]
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """A lowered graph to write to `path`. `batched` marks the inputs with a dynamic first axis."""
+
+    module: "nn.Module"
+    example: list["Tensor"]
+    batched: list[bool]
+    input_names: list[str]
+    output_names: list[str]
+    precision: Precision
+    path: Path
+
+    def dynamic_shapes(self) -> tuple[Any, ...] | None:
+        from pocketrank.capture.batch import batch_shapes
+
+        return tuple(batch_shapes(self.example, self.batched)) if any(self.batched) else None
+
+    def traceable_example(self) -> tuple["Tensor", ...]:
+        from pocketrank.capture.batch import at_least_two
+
+        return tuple(at_least_two(self.example, self.batched))
+
+    def exported(self) -> "ExportedProgram":
+        import torch
+
+        example, shapes = self.traceable_example(), self.dynamic_shapes()
+        return torch.export.export(self.module, example, dynamic_shapes=shapes)
+
+
+@dataclass(frozen=True)
+class FileOp:
+    """One operation in a written file.
+
+    `inner` is how many products each output sums, and 0 unless it is a matmul or conv.
+    `delegated` is None in a format that leaves that choice to the device.
+    """
+
+    name: str
+    output: Shape
+    constants: list[Shape] = field(default_factory=list)
+    inner: int = 0
+    delegated: bool | None = None
+
+    @property
+    def work(self) -> int:
+        return prod(self.output) * max(1, self.inner)
+
+
+@dataclass(frozen=True)
+class Contents:
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    ops: list[FileOp]
+
+    @property
+    def delegated_share(self) -> float | None:
+        if not self.ops or any(op.delegated is None for op in self.ops):
+            return None
+        return sum(op.work for op in self.ops if op.delegated) / sum(op.work for op in self.ops)
+
+    @property
+    def undelegated_ops(self) -> dict[str, int]:
+        return dict(Counter(op.name for op in self.ops if op.delegated is False))
+
+
+@dataclass(frozen=True)
+class Backend:
+    """`load`, `convert` and `read` run in a converter process; nothing else imports the vendor."""
+
+    name: str
+    packages: tuple[str, ...]
+    target: Target
+    load: Callable[[], object]
+    convert: Callable[[Conversion], None]
+    read: Callable[[Path], Contents]
+    max_rank: int | None = None
+    # Why it cannot have a dynamic batch, if it cannot.
+    static_reason: str | None = None
+
+    @property
+    def format(self) -> Format:
+        return FORMATS[self.name]
+
+    def versions(self) -> dict[str, str]:
+        return {package: installed_version(package, self.name) for package in self.packages}

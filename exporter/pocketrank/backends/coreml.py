@@ -1,0 +1,90 @@
+"""Core ML, as an ML program."""
+
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from pocketbench.manifest import TensorSpec
+from pocketrank.backends.base import Backend, Contents, Conversion, FileOp
+from pocketrank.plan.cost import Target
+
+# Apple's guidance for the Neural Engine: (batch, channels, 1, width) through 1x1 convs, few
+# transposes, and a last axis that is stored padded to 64 bytes.
+TARGET = Target(
+    channels_last=False,
+    lanes=16,
+    rank_multiples=(16,),
+    per_op=2000,
+    per_run=8,
+    per_scattered=1,
+    row_alignment=32,
+    linear_penalty=1.25,
+)
+
+# coremltools imports each of these if it can, which takes seconds and serves no PyTorch model.
+UNNEEDED = ("sklearn", "tensorflow", "transformers", "xgboost")
+
+
+def _load() -> None:
+    hidden = [name for name in UNNEEDED if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        import_module("coremltools")
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+
+
+def _convert(job: Conversion) -> None:
+    import coremltools as ct
+    import numpy as np
+
+    def port(name: str, tensor: Any) -> Any:
+        return ct.TensorType(name=name, dtype=np.float32 if tensor.is_floating_point() else None)
+
+    model = ct.convert(
+        job.exported().run_decompositions({}),
+        outputs=list(map(port, job.output_names, job.module(*job.example))),
+        minimum_deployment_target=ct.target.iOS17,
+        compute_precision=ct.precision.FLOAT16 if job.precision == "fp16" else ct.precision.FLOAT32,
+        skip_model_load=True,
+    )
+    model.save(str(job.path))
+
+
+def _ops(block: Any) -> Iterator[FileOp]:
+    def shape(named: Any) -> tuple[int, ...]:
+        return tuple(axis.constant.size or 1 for axis in named.type.tensorType.dimensions)
+
+    shapes = {value.name: shape(value) for op in block.operations for value in op.outputs}
+    stored = {op.outputs[0].name for op in block.operations if op.type.startswith("const")}
+    for op in block.operations:
+        if op.type.startswith("const"):
+            continue
+        names = {key: value.arguments[0].name for key, value in op.inputs.items()}
+        inner = prod(shapes[names["weight"]][1:]) if op.type in ("conv", "linear") else 0
+        if op.type == "matmul":
+            inner = prod(shapes.get(names["x"], ())[-1:])
+        constants = [shapes[name] for name in names.values() if name in stored]
+        yield FileOp(op.type, shape(op.outputs[0]), constants, inner)
+
+
+def _read(path: Path) -> Contents:
+    import coremltools as ct
+
+    def spec(feature: Any) -> TensorSpec:
+        array = feature.type.multiArrayType
+        dtype = array.ArrayDataType.Name(array.dataType).lower()
+        return TensorSpec(shape=list(array.shape), dtype=dtype)
+
+    model = ct.utils.load_spec(str(path))
+    function = model.mlProgram.functions["main"]
+    ports = model.description
+    ops = list(_ops(function.block_specializations[function.opset]))
+    return Contents([*map(spec, ports.input)], [*map(spec, ports.output)], ops)
+
+
+BACKEND = Backend("coreml", ("coremltools",), TARGET, _load, _convert, _read, max_rank=5)

@@ -1,0 +1,169 @@
+"""ExecuTorch, with its XNNPACK delegate."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from importlib import import_module
+from math import prod
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
+
+from pocketbench.manifest import TensorSpec
+from pocketrank.backends.base import Backend, Contents, Conversion, FileOp
+from pocketrank.plan.cost import XNNPACK
+
+XNN = "executorch.backends.xnnpack"
+PORTABLE_MATMULS = {"aten::mm": 0, "aten::bmm": 0, "aten::addmm": 1}
+
+
+def _load() -> None:
+    import_module(f"{XNN}.partition.xnnpack_partitioner")
+
+
+def _read_ids(operation: Any) -> list[str]:
+    return [name for name in vars(operation) if name.endswith("_id") and "output" not in name]
+
+
+def _cancel_transposes(graph: Any) -> None:
+    """Drop pairs of transposes that undo each other.
+
+    The delegate wraps each conv in transposes to channels-last and back, even when the graph has
+    just come from channels-last, and has no pass that removes them.
+    """
+    from executorch.backends.xnnpack.serialization.xnnpack_graph_schema import XNNStaticTranspose
+
+    operations = [node.xnode_union for node in graph.xnodes]
+    transposes = {op.output_id: op for op in operations if isinstance(op, XNNStaticTranspose)}
+    makers = {getattr(op, "output_id", None): op for op in operations}
+    for second in transposes.values():
+        first = transposes.get(second.input_id)
+        if not first or [first.perm[axis] for axis in second.perm] != sorted(second.perm):
+            continue
+        if second.output_id in graph.output_ids:
+            if first.input_id not in makers or first.input_id in graph.output_ids:
+                continue
+            makers[first.input_id].output_id = second.output_id
+            old, new, second.output_id = first.input_id, second.output_id, None
+        else:
+            old, new = second.output_id, first.input_id
+        for operation in operations:
+            for name in _read_ids(operation):
+                if getattr(operation, name) == old:
+                    setattr(operation, name, new)
+    readers = Counter(getattr(op, name) for op in operations for name in _read_ids(op))
+    readers.update(graph.output_ids)
+    for node in graph.xnodes[::-1]:
+        operation = node.xnode_union
+        if isinstance(operation, XNNStaticTranspose) and not readers[operation.output_id]:
+            readers[operation.input_id] -= 1
+            graph.xnodes.remove(node)
+
+
+def _in_fp16(job: Conversion) -> Conversion:
+    """Compute in fp16 between fp32 inputs and outputs."""
+    import torch
+
+    module: Any = job.module.half()
+    graph, cast = module.graph, torch.ops.aten.to.dtype
+    for node in graph.nodes:
+        node.args, node.kwargs = torch.fx.node.map_aggregate(
+            (node.args, node.kwargs), lambda a: torch.float16 if a is torch.float32 else a
+        )
+    placeholders = graph.find_nodes(op="placeholder")
+    for node, tensor in zip(placeholders, job.example, strict=True):
+        if tensor.is_floating_point():
+            with graph.inserting_after(placeholders[-1]):
+                half = graph.call_function(cast, (node, torch.float16))
+            node.replace_all_uses_with(half, lambda user, half=half: user is not half)
+    module.recompile()
+    output, samples = graph.output_node(), module(*job.example)
+    with graph.inserting_before(output):
+        widened = [
+            graph.call_function(cast, (node, torch.float32)) if sample.is_floating_point() else node
+            for node, sample in zip(output.args[0], samples, strict=True)
+        ]
+    output.args = (tuple(widened),)
+    module.recompile()
+    return replace(job, module=module)
+
+
+def _convert(job: Conversion) -> None:
+    from executorch.backends.xnnpack import xnnpack_preprocess
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import to_edge_transform_and_lower
+
+    serialize = xnnpack_preprocess.serialize_xnnpack_binary
+
+    def tidy_and_serialize(graph: Any, data: bytearray) -> Any:
+        _cancel_transposes(graph)
+        return serialize(graph, data)
+
+    exported = (_in_fp16(job) if job.precision == "fp16" else job).exported()
+    with patch.object(xnnpack_preprocess, "serialize_xnnpack_binary", tidy_and_serialize):
+        edge = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
+    with job.path.open("wb") as stream:
+        edge.to_executorch().write_to_file(stream)
+
+
+def _delegate_ops(blob: bytes) -> Iterator[FileOp]:
+    from executorch.backends.xnnpack.serialization import xnnpack_graph_serialize as serializer
+    from executorch.exir._serialize._flatbuffer import _flatc_decompile
+
+    header = serializer.XNNHeader.from_bytes(blob[: serializer.XNNHeader.EXPECTED_LENGTH])
+    with TemporaryDirectory() as folder:
+        schema, binary = Path(folder, "schema.fbs"), Path(folder, "graph.bin")
+        schema.write_bytes(serializer._get_schema_bytes())
+        binary.write_bytes(blob[header.flatbuffer_offset :][: header.flatbuffer_size])
+        _flatc_decompile(folder, str(schema), str(binary), ["--raw-binary"])
+        text = binary.with_suffix(".json").read_text(encoding="utf-8")
+    graph = json.loads(re.sub(r"(: -?)inf\b", r"\1Infinity", text))
+    entries = [entry["xvalue_union"] for entry in graph["xvalues"]]
+    values = {v["id_out"]: v for v in (entry.get("tensor_value", entry) for entry in entries)}
+    for node in graph["xnodes"]:
+        name, fields = node["xnode_union_type"], node["xnode_union"]
+        ids = {key: values[n] for key, n in fields.items() if key.endswith("_id") and n in values}
+        output = tuple(next(value for key, value in ids.items() if "output" in key)["dims"])
+        inner = ids["input1_id"]["dims"][-1] if name == "XNNBatchMatrixMultiply" else 0
+        if "filter_id" in ids:
+            inner = prod(ids["filter_id"]["dims"]) // output[-1]
+        stored = [tuple(value["dims"]) for value in ids.values() if value["constant_buffer_idx"]]
+        yield FileOp(name, output, stored, inner, delegated=True)
+
+
+def _read(path: Path) -> Contents:
+    from executorch.exir import schema
+    from executorch.exir._serialize._program import deserialize_pte_binary
+    from executorch.exir.tensor import get_scalar_type
+
+    program = deserialize_pte_binary(path.read_bytes()).program
+    method = program.execution_plan[0]
+    ops: list[FileOp] = []
+    for instruction in method.chains[0].instructions:
+        call = instruction.instr_args
+        if isinstance(call, schema.DelegateCall):
+            place = method.delegates[call.delegate_index].processed.index
+            ops += _delegate_ops(program.backend_delegate_data[place].data)
+        elif isinstance(call, schema.KernelCall):
+            name = method.operators[call.op_index].name
+            operands = [method.values[number].val for number in call.args]
+            tensors = [operand for operand in operands if isinstance(operand, schema.Tensor)]
+            inner = prod(tensors[1].sizes[1:]) if name == "aten::convolution" else 0
+            if name in PORTABLE_MATMULS:
+                inner = tensors[PORTABLE_MATMULS[name]].sizes[-1]
+            stored = [tuple(tensor.sizes) for tensor in tensors if tensor.data_buffer_idx]
+            output = tuple(tensors[-1].sizes) if tensors else ()
+            ops.append(FileOp(name, output, stored, inner, delegated=False))
+
+    def spec(number: int) -> TensorSpec:
+        tensor = method.values[number].val
+        dtype = str(get_scalar_type(tensor.scalar_type)).removeprefix("torch.")
+        return TensorSpec(shape=tensor.sizes, dtype=dtype)
+
+    return Contents([*map(spec, method.inputs)], [*map(spec, method.outputs)], ops)
+
+
+BACKEND = Backend("executorch", ("executorch",), XNNPACK, _load, _convert, _read)

@@ -1,0 +1,137 @@
+"""The processes that vendors' converters run in.
+
+There, their logs go to a file, their crashes cost one format, and formats convert side by side.
+A process stays warm for later exports, since loading a converter takes longer than most
+conversions. They are plain subprocesses: multiprocessing would run the user's script again.
+"""
+
+import atexit
+import os
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from time import strftime
+from typing import Any, TypeVar
+
+from pocketbench.errors import PocketError
+from pocketrank.backends.base import Backend
+from pocketrank.cache import cache_folder
+
+Outcome = TypeVar("Outcome")
+
+LOGS_KEPT = 20
+ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "JAX_PLATFORMS": "cpu",
+    "CUDA_VISIBLE_DEVICES": "",
+    "PYTHONFAULTHANDLER": "1",
+    "PYTHONUNBUFFERED": "1",
+}
+
+
+def new_log() -> Path:
+    folder = cache_folder("logs")
+    for stale in sorted(folder.glob("*.log"))[:-LOGS_KEPT]:
+        stale.unlink(missing_ok=True)
+    return folder / f"{strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
+
+
+def _root_cause(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    return " ".join(str(error).split())[:300] or type(error).__name__
+
+
+def serve(connection: Connection) -> None:
+    """The child's loop. It ends when the parent does, since the pipe then closes."""
+    while True:
+        try:
+            log, backend, task, arguments = connection.recv()
+        except EOFError:
+            os._exit(0)
+        with log.open("ab") as stream:
+            os.dup2(stream.fileno(), 1)
+            os.dup2(stream.fileno(), 2)
+        try:
+            backend.load()
+            connection.send((task(*arguments), None))
+        except Exception as error:
+            traceback.print_exc()
+            # Vendors' exceptions may not survive pickling, and run to hundreds of lines.
+            connection.send((None, _root_cause(error)))
+
+
+class _Lane:
+    """One process, and the queue of its tasks."""
+
+    def __init__(self) -> None:
+        self.queue = ThreadPoolExecutor(1)
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def _start(self) -> None:
+        self.connection, theirs = Pipe()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                env=os.environ | ENVIRONMENT,
+                process_group=0,  # Ctrl-C reaches the parent alone, which then stops the child.
+            )
+
+    def call(self, log: Path, *request: Any) -> Any:
+        if self.process is None or self.process.poll() is not None:
+            self._start()
+        try:
+            self.connection.send((log, *request))
+            outcome, problem = self.connection.recv()
+        except (EOFError, OSError):
+            self.kill()
+            outcome, problem = None, "The converter crashed or ran out of memory."
+        if problem:
+            raise PocketError(f"{problem} (full log: {log})")
+        return outcome
+
+    def kill(self) -> None:
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+
+_lanes: dict[int, _Lane] = {}
+_lane_of: dict[str, int] = {}
+
+
+def lane_of(backend: Backend) -> int:
+    return _lane_of.setdefault(backend.name, len(_lane_of) % (os.cpu_count() or 1))
+
+
+def _submit(log: Path, backend: Backend, task: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    lane = _lanes.setdefault(lane_of(backend), _Lane())
+    return lane.queue.submit(lane.call, log, backend, task, arguments)
+
+
+def warm_up(backends: Iterable[Backend], log: Path) -> list[Future[Any]]:
+    return [_submit(log, backend, int) for backend in backends]
+
+
+def in_process(log: Path, backend: Backend, task: Callable[..., Outcome], *inputs: Any) -> Outcome:
+    outcome: Outcome = _submit(log, backend, task, *inputs).result()
+    return outcome
+
+
+@atexit.register
+def stop_processes() -> None:
+    while _lanes:
+        _, lane = _lanes.popitem()
+        lane.queue.shutdown(wait=False, cancel_futures=True)
+        lane.kill()
+
+
+if __name__ == "__main__":
+    serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,1 @@
+"""Takes a captured model to a verified bundle."""

@@ -1,0 +1,108 @@
+"""Makes one model file: convert, read back, verify."""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from torch import Tensor
+
+from pocketbench.manifest import ModelFile, Role, TensorSpec, sha256, size_on_disk
+from pocketrank.backends.base import Backend, Contents, Conversion, Precision
+from pocketrank.backends.processes import in_process
+from pocketrank.bundle import verify
+from pocketrank.bundle.cases import Case
+from pocketrank.bundle.folder import DENSE_FOLDER
+from pocketrank.capture.program import Program
+from pocketrank.capture.regions import Layer
+from pocketrank.lowering.interface import Interface
+from pocketrank.lowering.model import lower_program
+from pocketrank.plan.plan import Plan
+
+
+@dataclass(frozen=True)
+class FileOrder:
+    backend: Backend
+    role: Role
+    program: Program
+    plans: dict[Layer, Plan]
+    cases: list[Case]
+    interface: Interface
+    precision: Precision
+
+    @property
+    def relative_path(self) -> str:
+        folder = f"{DENSE_FOLDER}/" if self.role == "dense" else ""
+        return f"{folder}model{self.backend.format.suffix}"
+
+
+def output_names(case: Case) -> list[str]:
+    return [f"output_{place}" for place in range(len(case.outputs))]
+
+
+def presented(case: Case, interface: Interface) -> Case:
+    return Case([*map(interface.present, case.inputs)], [*map(interface.present, case.outputs)])
+
+
+def _convert_and_read(backend: Backend, parcel: Path) -> Contents:
+    job: Conversion = torch.load(parcel, weights_only=False)  # Written a moment ago, by us.
+    with torch.no_grad():
+        backend.convert(job)
+    return backend.read(job.path)
+
+
+def _specs(tensors: list[Tensor], declared: list[TensorSpec]) -> list[TensorSpec]:
+    """Shapes are the example's, since a file with a dynamic batch declares a bound or nothing."""
+    pairs = zip(tensors, declared, strict=True)
+    return [TensorSpec(shape=list(tensor.shape), dtype=spec.dtype) for tensor, spec in pairs]
+
+
+def _notes(order: FileOrder, contents: Contents) -> list[str]:
+    notes = []
+    limit, example = order.backend.max_rank, order.cases[0]
+    if limit and any(tensor.dim() > limit for tensor in example.inputs + example.outputs):
+        notes.append(f"Axes past rank {limit} are flattened into the last one.")
+    if slow := [op.name for op in contents.ops if op.inner and op.delegated is False]:
+        names = ", ".join(sorted(set(slow)))
+        notes.append(f"{len(slow)} matmuls or convs run outside the delegate, slowly ({names}).")
+    return notes
+
+
+def make_file(order: FileOrder, bundle: Path, log: Path) -> ModelFile:
+    """On any failure it raises, and leaves no file."""
+    backend, trace = order.backend, order.program.trace
+    interface = replace(order.interface, max_rank=backend.max_rank)
+    cases = [presented(case, interface) for case in order.cases]
+    lowered = lower_program(order.program, order.plans, interface)
+    runnable = backend.format.runs_on_host
+    if not runnable:
+        verify.require_match(verify.error_in_pytorch(lowered, cases), "fp32")
+    with TemporaryDirectory(dir=bundle) as scratch:
+        path, parcel = Path(scratch, f"model{backend.format.suffix}"), Path(scratch, "parcel")
+        names = trace.input_names, output_names(cases[0])
+        job = Conversion(lowered, cases[0].inputs, trace.batched, *names, order.precision, path)
+        torch.save(job, parcel)
+        del job, lowered
+        contents = in_process(log, backend, _convert_and_read, backend, parcel)
+        error = verify.error_in_runtime(backend.name, path, cases) if runnable else None
+        verify.require_match(error or 0.0, order.precision)
+        final = bundle / order.relative_path
+        final.parent.mkdir(exist_ok=True)
+        shutil.move(path, final)
+    return ModelFile(
+        format=backend.name,
+        role=order.role,
+        path=order.relative_path,
+        sha256=sha256(final),
+        bytes=size_on_disk(final),
+        inputs=_specs(cases[0].inputs, contents.inputs),
+        outputs=_specs(cases[0].outputs, contents.outputs),
+        verified=runnable,
+        status="verified" if runnable else "converted, not executed",
+        error=error,
+        tolerance=verify.TOLERANCES[order.precision],
+        delegated_share=contents.delegated_share,
+        undelegated_ops=contents.undelegated_ops,
+        notes=_notes(order, contents),
+    )

@@ -1,0 +1,95 @@
+"""The manifest's account of layers, plans, inputs and outputs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from torch import Tensor
+
+from pocketbench.manifest import LayerRecord, PlanRecord, Port, sha256
+from pocketbench.protocol import TensorFile
+from pocketbench.table import duration_text
+from pocketrank.bundle.folder import REFERENCE_FOLDER
+from pocketrank.capture.program import Program
+from pocketrank.capture.regions import Layer
+from pocketrank.capture.shapes import at_batch, shape_of
+from pocketrank.lowering.interface import Interface
+from pocketrank.plan.ops import ops_to_json
+from pocketrank.tune.choose import Choice
+from pocketrank.tune.probes import can_probe
+
+SLOWER = 1.05
+
+
+def _verdict(choice: Choice) -> str | None:
+    if choice.microseconds <= SLOWER * choice.dense_us or choice.plan.is_dense:
+        return None
+    times = choice.microseconds, choice.dense_us, choice.fastest_us
+    ours, dense, fastest = map(duration_text, times)
+    basis = "measured" if choice.dense_was_timed else "estimated"
+    return (
+        f"{choice.microseconds / choice.dense_us:.1f}x slower than dense "
+        f"({basis}: {ours} against {dense}); "
+        f"--prefer speed would give {fastest}"
+    )
+
+
+def _plan_record(format_name: str, choice: Choice) -> PlanRecord:
+    plan, has_probe = choice.plan, can_probe(format_name, choice.plan.ops)
+    return PlanRecord(
+        summary=plan.summary(),
+        steps=plan.steps(),
+        padded_ranks=[plan.spec.sizes[bond] for bond in plan.spec.bonds],
+        weights=plan.weights,
+        flops=plan.flops,
+        tuned_on=choice.tuned_on,
+        microseconds=choice.microseconds,
+        dense_microseconds=choice.dense_us,
+        dense_was_timed=choice.dense_was_timed,
+        fastest_microseconds=choice.fastest_us,
+        note=_verdict(choice),
+        probe=ops_to_json(plan.ops) if has_probe else None,
+        dense_probe=ops_to_json(choice.dense.ops) if has_probe else None,
+    )
+
+
+def layer_records(
+    program: Program, choices: Mapping[str, Mapping[Layer, Choice]]
+) -> list[LayerRecord]:
+    return [
+        LayerRecord(
+            name=layer.name,
+            kind=layer.spec.kind,
+            input_shape=[at_batch(size, program.batch) for size in shape_of(layer.source)],
+            output_shape=[at_batch(size, program.batch) for size in shape_of(layer.nodes[-1])],
+            ranks=[layer.spec.sizes[bond] for bond in layer.spec.bonds],
+            weights=layer.spec.weights,
+            dense_weights=layer.spec.dense_weights,
+            dense_flops=layer.spec.dense_flops,
+            plans={name: _plan_record(name, chosen[layer]) for name, chosen in choices.items()},
+        )
+        for layer in program.factorized_layers
+    ]
+
+
+def write_ports(
+    bundle: Path,
+    side: str,
+    tensors: Mapping[str, Tensor],
+    batched: list[bool],
+    interface: Interface,
+) -> list[Port]:
+    (bundle / REFERENCE_FOLDER).mkdir(exist_ok=True)
+    ports = []
+    for place, (name, tensor) in enumerate(tensors.items()):
+        path = f"{REFERENCE_FOLDER}/{side}_{place}.bin"
+        file = TensorFile.write(interface.present(tensor).numpy(), bundle, path)
+        ports.append(
+            Port(
+                **file.model_dump(),
+                name=name,
+                layout="channels_last" if interface.moves_channels(tensor) else "as_pytorch",
+                dynamic_batch=batched[place],
+                sha256=sha256(bundle / path),
+            )
+        )
+    return ports

@@ -1,0 +1,58 @@
+"""Checks a written file, in its real runtime, against the original model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from torch import Tensor, nn
+
+from pocketbench.accuracy import relative_error
+from pocketbench.errors import PocketError
+from pocketbench.host import host_runner
+from pocketbench.protocol import Array, Job, ModelTask, TensorFile
+from pocketrank.bundle.cases import Case
+
+TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2}
+
+
+def _arrays(tensors: Sequence[Tensor]) -> list[Array]:
+    return [tensor.numpy() for tensor in tensors]
+
+
+def _worst(results: Sequence[Sequence[Array]], cases: Sequence[Case]) -> float:
+    pairs = zip(results, cases, strict=True)
+    return max(relative_error(outputs, _arrays(case.outputs)) for outputs, case in pairs)
+
+
+def error_in_runtime(format_name: str, path: Path, cases: Sequence[Case]) -> float:
+    with TemporaryDirectory(prefix="pocketrank-") as name:
+        folder = Path(name)
+        input_sets = [
+            [
+                TensorFile.write(array, folder, f"input_{number}_{place}.bin")
+                for place, array in enumerate(_arrays(case.inputs))
+            ]
+            for number, case in enumerate(cases)
+        ]
+        task = ModelTask(format=format_name, path=str(path), input_sets=input_sets)
+        (result,) = host_runner().run(Job(models=[task]), folder).models
+        if result.error:
+            raise PocketError(f"The written file does not run: {result.error}")
+        return _worst(
+            [[file.read(folder) for file in files] for files in result.output_sets], cases
+        )
+
+
+def error_in_pytorch(lowered: nn.Module, cases: Sequence[Case]) -> float:
+    with torch.no_grad():
+        return _worst([_arrays(lowered(*case.inputs)) for case in cases], cases)
+
+
+def require_match(error: float, precision: str) -> None:
+    if error > TOLERANCES[precision]:
+        way_out = "Export in fp32." if precision != "fp32" else "Use another format."
+        raise PocketError(
+            f"Its outputs differ from the model's (relative error {error:.2g}, limit "
+            f"{TOLERANCES[precision]:g}), so the file was discarded. {way_out}"
+        )

@@ -1,0 +1,1 @@
+"""Traces a model and finds its factorized layers."""

@@ -1,0 +1,77 @@
+"""The part of a graph that depends on no input, evaluated only as far as it is asked for."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+
+from pocketrank.capture.network import Mismatch, Network
+from pocketrank.capture.rules import BATCH_NORMS, CONTRACTIONS, Call, op_name
+
+# Runtimes accelerate these only when their weights are stored, not computed.
+NEED_STORED_WEIGHTS = {
+    *CONTRACTIONS,
+    *BATCH_NORMS,
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+}
+
+
+def _is_random(node: Node) -> bool:
+    seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    return seeded and "dropout" not in op_name(node)
+
+
+class Constants:
+    def __init__(self, module: GraphModule) -> None:
+        self._module = module
+        self._values: dict[Node, Any] = {}
+        self._networks: dict[Node, Network] = {}
+        self.nodes: set[Node] = set()
+        for node in module.graph.nodes:
+            computed = node.op == "call_function" and self.nodes.issuperset(node.all_input_nodes)
+            if node.op == "get_attr" or (computed and not _is_random(node)):
+                self.nodes.add(node)
+
+    def value(self, node: Any) -> Any:
+        if isinstance(node, int | float):
+            return torch.tensor(float(node))
+        if node not in self.nodes:
+            raise Mismatch("a second activation")
+        if node.op == "get_attr":
+            return getattr(self._module, node.target)
+        if node not in self._values:
+            arguments, options = map_arg((node.args, node.kwargs), self.value)
+            self._values[node] = node.target(*arguments, **options)
+        return self._values[node]
+
+    def network(self, node: Any) -> Network:
+        """A weight rebuilt from factors stays in factors: its dense form may not fit in memory."""
+        if not isinstance(node, Node) or node not in self.nodes:
+            return Network.constant(self.value(node))
+        if node not in self._networks:
+            try:
+                network = Call(node, self.network, self.value).apply()
+            except Mismatch:
+                network = None
+            if network is None or len(network.factors) == 1:
+                value = self.value(node)
+                if not isinstance(value, Tensor):
+                    raise Mismatch("not a tensor") from None
+                network = Network.constant(value)
+            self._networks[node] = network
+        return self._networks[node].copy()
+
+    def stored_weights(self, skipped: set[Node]) -> dict[Node, Tensor]:
+        """Weights that ordinary layers compute on every call, as under `weight_norm`."""
+        return {
+            operand: self.value(operand).contiguous()
+            for node in self._module.graph.nodes
+            if op_name(node) in NEED_STORED_WEIGHTS and node not in skipped
+            if node not in self.nodes
+            for operand in node.all_input_nodes
+            if operand in self.nodes and operand.op != "get_attr"
+        }

@@ -1,0 +1,64 @@
+"""`pocketrank export`."""
+
+from typing import Annotated
+
+from typer import Exit, Option
+
+from pocketrank.cli import options
+from pocketrank.cli.terminal import progress, say
+
+
+def export(
+    model: options.Model,
+    out: options.Out,
+    inputs: options.Inputs = None,
+    weights: options.Weights = None,
+    to: options.To = None,
+    precision: options.Precision = "fp32",
+    prefer: options.Prefer = "balanced",
+    dynamic_batch: Annotated[
+        bool, Option("--dynamic-batch", help="Accept any batch size up to 64.")
+    ] = False,
+    channels_last: Annotated[
+        bool, Option("--channels-last", help="Take and return images as NHWC.")
+    ] = False,
+    baseline: Annotated[bool, Option(help="Also export the dense equivalent.")] = True,
+    tune: Annotated[bool, Option(help="Time candidate plans in the real runtimes.")] = True,
+    device: options.TuningDevice = None,
+) -> None:
+    """Lower, convert and verify a model, and write a bundle."""
+    from pocketrank.backends import processes
+    from pocketrank.backends.selection import select_backends
+
+    # The converters load while this process imports torch and the model.
+    processes.warm_up(select_backends(to, dynamic_batch)[0], processes.new_log())
+
+    import pocketrank
+    from pocketrank.cli.tables import print_files
+    from pocketrank.sources.model import load_source
+
+    with progress() as show:
+        show(f"Loading {model}")
+        source = load_source(model, inputs or (), weights)
+        try:
+            bundle = pocketrank.export(
+                source.model,
+                source.require_inputs(),
+                out,
+                to,
+                precision,
+                prefer,
+                baseline,
+                dynamic_batch,
+                channels_last=channels_last,
+                tune=tune,
+                device=device,
+                image_classifier=source.image_classifier,
+                progress=show,
+            )
+        except pocketrank.PartialExport as partial:
+            bundle = partial.bundle
+    print_files(bundle.manifest)
+    say(f"Wrote {out}")
+    if bundle.manifest.failures:
+        raise Exit(1)

@@ -1,0 +1,56 @@
+"""`pocketrank inspect`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from pocketrank.cli import options
+
+if TYPE_CHECKING:
+    from pocketbench.manifest import LayerRecord
+    from pocketrank.plan.search import Preference
+    from pocketrank.sources.model import Source
+
+
+def _planned_layers(source: "Source", to: str | None, prefer: "Preference") -> list["LayerRecord"]:
+    from pocketrank.backends import BACKENDS, backend_named
+    from pocketrank.bundle.records import layer_records
+    from pocketrank.capture.program import capture
+    from pocketrank.tune.choose import choose_plans
+
+    backends = [*map(backend_named, to.split(",") if to else BACKENDS)]
+    program = capture(source.model, source.require_inputs())
+    choices = {b.name: choose_plans(program, b.target, prefer, timer=None) for b in backends}
+    return layer_records(program, choices)
+
+
+def inspect(
+    model: Annotated[str, Argument(help="A bundle's folder, or a model as for export.")],
+    inputs: options.Inputs = None,
+    weights: options.Weights = None,
+    to: options.To = None,
+    prefer: options.Prefer = "balanced",
+    steps: Annotated[bool, Option("--steps", help="List each plan's operations.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Show each factorized layer's kind, shapes, plan, weights and FLOPs against dense."""
+    from pocketbench.manifest import read_manifest
+    from pocketrank.cli.tables import print_files, print_layers, print_slow_layers
+
+    manifest = read_manifest(Path(model)) if Path(model).is_dir() else None
+    if manifest:
+        layers = manifest.layers
+    else:
+        from pocketrank.sources.model import load_source
+
+        layers = _planned_layers(load_source(model, inputs or (), weights), to, prefer)
+    if as_json:
+        print(json.dumps({"layers": [layer.model_dump() for layer in layers]}, indent=1))
+        return
+    print_layers(layers, steps)
+    if manifest:
+        print_files(manifest)
+    else:
+        print_slow_layers(layers)

@@ -1,0 +1,27 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+Model = Annotated[
+    str, Argument(help="file.py:name, package.module:name, a .pt2 file, timm:NAME or hf:NAME.")
+]
+Inputs = Annotated[
+    list[str] | None,
+    Option("--input", help="A shape (1x3x224x224, 1x128:int64) or an .npy file. Repeat for more."),
+]
+Weights = Annotated[Path | None, Option(help="A state dict or .safetensors file to load.")]
+Out = Annotated[Path, Option(help="The bundle's folder: new, empty, or an earlier bundle.")]
+To = Annotated[
+    str | None,
+    Option(help="Any of executorch,litert,coreml,onnx.", show_default="all that are installed"),
+]
+Precision = Annotated[Literal["fp32", "fp16"], Option(help="The files' number format.")]
+Prefer = Annotated[
+    Literal["balanced", "speed", "size"],
+    Option(help="Weights may grow to a quarter of dense, without limit, or by padding only."),
+]
+TuningDevice = Annotated[str | None, Option("--device", help="Tune on the phone with this serial.")]
+Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]

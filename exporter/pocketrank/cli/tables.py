@@ -1,0 +1,81 @@
+"""A bundle's layers and files, for the terminal."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rich.filesize import decimal as size_text
+from rich.text import Text
+
+from pocketbench.formats import FORMATS
+from pocketbench.manifest import LayerRecord, Manifest
+from pocketbench.table import duration_text, plain_table
+from pocketrank.cli.terminal import console, say
+
+
+def _shape(sizes: Sequence[int]) -> str:
+    return "x".join(map(str, sizes))
+
+
+def _count(number: int) -> str:
+    return size_text(number, separator="").removesuffix("B").replace(" bytes", "")
+
+
+def print_layers(layers: Sequence[LayerRecord], steps: bool = False) -> None:
+    if not layers:
+        say("No factorized layer was found.")
+    for layer in layers:
+        ranks = f", ranks {','.join(map(str, layer.ranks))}" if layer.ranks else ""
+        shapes = f"{_shape(layer.input_shape)} -> {_shape(layer.output_shape)}"
+        say(f"{layer.name}: {layer.kind}, {shapes}{ranks}, {layer.weights:,} weights", "bold")
+        table = plain_table("", ["  for", "plan"], ["weights", "FLOPs", "time", "dense time"])
+        for name, plan in layer.plans.items():
+            padding = f", ranks {','.join(map(str, plan.padded_ranks))}"
+            is_padded = plan.padded_ranks != layer.ranks and plan.summary != "dense"
+            dense_time = "~" * (not plan.dense_was_timed) + duration_text(plan.dense_microseconds)
+            table.add_row(
+                f"  {FORMATS[name].title}",
+                plan.summary + padding * is_padded,
+                *map(_count, (plan.weights, plan.flops)),
+                *((duration_text(plan.microseconds), dense_time) if plan.tuned_on else ("-", "-")),
+            )
+        table.add_row("  dense", "", _count(layer.dense_weights), _count(layer.dense_flops))
+        console().print(table)
+        for name, plan in layer.plans.items() if steps else ():
+            say("\n    ".join([f"  {FORMATS[name].title}:", *plan.steps]))
+        say("")
+    places = {plan.tuned_on for layer in layers for plan in layer.plans.values() if plan.tuned_on}
+    for place in sorted(places):
+        say(f"Times are of each layer alone, at one thread on {place}; ~ marks an estimate.")
+
+
+def print_slow_layers(layers: Sequence[LayerRecord]) -> None:
+    for layer in layers:
+        formats = defaultdict(list)
+        for name, plan in layer.plans.items():
+            formats[plan.note].append(FORMATS[name].title)
+        for note, titles in formats.items():
+            if note:
+                say(f"{layer.name} in {', '.join(titles)}: {note}.", "yellow")
+
+
+def print_files(manifest: Manifest) -> None:
+    table = plain_table(
+        f"{manifest.name}: {manifest.precision}, factorized layers: {len(manifest.layers)}",
+        ["file", "check"],
+        ["error", "delegated", "size"],
+    )
+    for file in manifest.files:
+        table.add_row(
+            Text(file.path),
+            Text(file.status),
+            "-" if file.error is None else f"{file.error:.1e}",
+            "-" if file.delegated_share is None else f"{file.delegated_share:.1%}",
+            size_text(file.bytes),
+        )
+    console().print(table)
+    for note in [*(f"{f.path}: {n}" for f in manifest.files for n in f.notes), *manifest.notes]:
+        say(note)
+    for failure in manifest.failures:
+        baseline = " (dense baseline)" * (failure.role == "dense")
+        say(f"{FORMATS[failure.format].title}{baseline} failed: {failure.reason}", "red")
+    print_slow_layers(manifest.layers)

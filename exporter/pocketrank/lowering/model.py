@@ -1,0 +1,98 @@
+"""Rebuilds a traced model with each layer replaced by its plan."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from torch import Tensor, nn
+from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
+
+from pocketrank.capture.network import Mismatch
+from pocketrank.capture.program import Program
+from pocketrank.capture.regions import Layer
+from pocketrank.capture.rules import is_reshape
+from pocketrank.capture.shapes import reshape_target, shape_of
+from pocketrank.lowering.builder import Builder, aten
+from pocketrank.lowering.interface import Interface
+from pocketrank.lowering.layer import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, emit_layer
+from pocketrank.plan.ops import Shape
+from pocketrank.plan.plan import Plan
+
+
+def _target_shape(node: Node) -> Shape | None:
+    """The node's shape as a reshape can ask for it, if it can."""
+    with suppress(Mismatch):
+        shape = reshape_target(shape_of(node))
+        return shape if shape.count(-1) <= 1 and 0 not in shape else None
+    return None
+
+
+def _input(builder: Builder, node: Node, interface: Interface) -> Node:
+    value, shape = builder.graph.placeholder(node.name), _target_shape(node)
+    if interface.moves_channels(node.meta["val"]):
+        return builder.permute(value, TO_CHANNELS_FIRST)
+    if shape is not None:
+        builder.shapes[value] = interface.flattened(shape)
+        return builder.reshape(value, shape)
+    return value
+
+
+def _output(builder: Builder, node: Node, value: Node, interface: Interface) -> Node:
+    shape = _target_shape(node)
+    if interface.moves_channels(node.meta["val"]):
+        return builder.permute(value, TO_CHANNELS_LAST)
+    return value if shape is None else builder.reshape(value, interface.flattened(shape))
+
+
+def lower_program(
+    program: Program, plans: Mapping[Layer, Plan], interface: Interface
+) -> GraphModule:
+    """The result takes flat tensors and returns a tuple of them."""
+    builder, module = Builder(), program.trace.module
+    ends = {layer.nodes[-1]: layer for layer in program.layers}
+    replaced = {node for layer in program.layers for node in layer.nodes}
+    values: dict[Node, Node] = {}
+    *body, output = module.graph.nodes
+    for node in body:
+        shape = _target_shape(node)
+        if node in ends:
+            value = emit_layer(builder, ends[node], plans[ends[node]], values[ends[node].source])
+            value = builder.reshape(value, reshape_target(shape_of(node)))
+        elif node in replaced:
+            continue
+        elif node.op == "placeholder":
+            value = _input(builder, node, interface)
+        elif node in program.stored_weights:
+            value = builder.constant(program.stored_weights[node])
+        elif node.op == "get_attr":
+            value = builder.attribute(node.target, getattr(module, node.target))
+        elif is_reshape(node) and shape is not None:
+            value = builder.reshape(values[node.args[0]], shape)
+        else:
+            # Needed only by layers that are gone, a constant here is removed as dead code.
+            value = builder.graph.node_copy(node, values.__getitem__)
+            value.meta = {}
+            if value.target is aten.view.default:
+                value.target = aten.reshape.default  # Its input may no longer be contiguous.
+        if shape is not None:
+            builder.shapes[value] = shape
+        values[node] = value
+    return builder.finish([_output(builder, n, values[n], interface) for n in output.args[0]])
+
+
+class Lowered(nn.Module):
+    """A lowered graph, called as the original model is."""
+
+    def __init__(self, graph: GraphModule, program: Program) -> None:
+        super().__init__()
+        self.graph = graph
+        self.output_leaves = program.trace.output_leaves
+        self.output_structure = program.trace.output_structure
+        self.keywords = list(program.reference.arguments(program.reference.example)[1])
+
+    def forward(self, *arguments: Any, **options: Any) -> Any:
+        leaves = pytree.tree_leaves((arguments, [options[name] for name in self.keywords]))
+        results = iter(self.graph(*(leaf for leaf in leaves if isinstance(leaf, Tensor))))
+        outputs = [fixed[0] if fixed else next(results) for fixed in self.output_leaves]
+        return pytree.tree_unflatten(outputs, self.output_structure)

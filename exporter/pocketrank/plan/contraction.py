@@ -1,0 +1,65 @@
+"""Plans for linear layers and embeddings: a beam search over layouts, along each schedule."""
+
+from dataclasses import dataclass
+from heapq import nsmallest
+
+from pocketrank.ir import Indices, Spec
+from pocketrank.plan.affine import with_affine
+from pocketrank.plan.cost import DEPTHWISE_TAP, SHUFFLE, Target, estimate_us, matmul_ns
+from pocketrank.plan.moves import Move, moves
+from pocketrank.plan.plan import Plan
+from pocketrank.plan.schedules import Schedule, Step
+from pocketrank.plan.transposes import reorder
+
+BEAM = 6
+
+
+def step_cost(spec: Spec, target: Target, step: Step) -> float | None:
+    """A guess that ignores layout, good enough to shortlist schedules."""
+    if spec.rows:
+        digits = [spec.rows.index(index) for index in step.rows]
+        if (step.is_first and not digits) or (digits and digits[-1] - digits[0] >= len(digits)):
+            return None
+    rows, groups = spec.size(step.passing), spec.size(step.kept)
+    inner, made = spec.size(step.summed), spec.size(step.made)
+    if step.kept and not (step.summed and step.made):
+        work = DEPTHWISE_TAP * rows * groups * inner * made
+    else:
+        work = groups * matmul_ns(rows, inner, made, target)
+    fetched = spec.size(spec.inputs) * groups * inner * made if step.rows else 0
+    return work + SHUFFLE * (rows * groups * made + fetched) + 2 * target.per_op
+
+
+@dataclass(frozen=True)
+class _Path:
+    move: Move
+    cost: float
+
+
+def _extend(spec: Spec, target: Target, paths: list[_Path], step: Step) -> list[_Path]:
+    best: dict[tuple[Indices, type], _Path] = {}
+    for path in paths:
+        for move in moves(spec, step, path.move.layout, target):
+            cost = path.cost + estimate_us(move.ops, target)
+            key = (move.layout, type(move.ops[-1]))
+            if key not in best or cost < best[key].cost:
+                best[key] = _Path(Move(path.move.ops + move.ops, move.layout, move.channels), cost)
+    return nsmallest(BEAM, best.values(), key=lambda path: path.cost)
+
+
+def plans_for(
+    spec: Spec, target: Target, schedule: Schedule, layout: Indices, any_output_order: bool
+) -> list[Plan]:
+    paths = [_Path(Move([], layout, ()), 0.0)]
+    for step in schedule.steps:
+        paths = _extend(spec, target, paths, step)
+    plans = []
+    for path in paths:
+        move, final = path.move, spec.outputs
+        if any_output_order:
+            batch = tuple(index for index in spec.outputs if index not in spec.holders)
+            final = batch + tuple(index for index in move.layout if index not in batch)
+        reordering = reorder(spec, move.layout, final, target)
+        ops = with_affine(spec, move.ops, move.channels, reordering, final)
+        plans.append(Plan(spec, tuple(ops), final, estimate_us(ops, target)))
+    return plans

@@ -1,0 +1,1 @@
+"""Loads the model and the example inputs that a command line names."""

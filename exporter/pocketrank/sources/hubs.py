@@ -1,0 +1,86 @@
+"""Pretrained models from timm and transformers, and what they say about their own inputs."""
+
+import os
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pocketbench.formats import installed_version
+from pocketbench.manifest import ImageClassifier
+
+DEFAULT_TOKENS = 64
+
+
+def _prepare(package: str, extra: str) -> None:
+    installed_version(package, extra)
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+
+def timm_model(name: str, pretrained: bool) -> nn.Module:
+    _prepare("timm", "timm")
+    import timm
+
+    model: nn.Module = timm.create_model(name.removeprefix("timm/"), pretrained=pretrained)
+    return model
+
+
+def timm_classifier(model: nn.Module) -> ImageClassifier | None:
+    """For any module that timm built, also after its layers were swapped for factorized ones."""
+    config: Any = getattr(model, "pretrained_cfg", None)
+    if not isinstance(config, dict) or "input_size" not in config:
+        return None
+    from timm.data import ImageNetInfo, infer_imagenet_subset
+
+    subset = infer_imagenet_subset(model)
+    labels = ImageNetInfo(subset).label_descriptions() if subset else config.get("label_names")
+    return ImageClassifier(
+        height=config["input_size"][1],
+        width=config["input_size"][2],
+        crop_share=config.get("crop_pct") or 1.0,
+        interpolation=config.get("interpolation", "bilinear"),
+        mean=list(config["mean"]),
+        std=list(config["std"]),
+        labels=list(labels or map(str, range(getattr(model, "num_classes", 0)))),
+    )
+
+
+class TextModel(nn.Module):
+    """A transformers model that takes plain tensors and returns its main output."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        output: Tensor = self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
+        return output
+
+
+class VisionModel(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixel_values: Tensor) -> Tensor:
+        output: Tensor = self.model(pixel_values)[0]
+        return output
+
+
+def hf_model(name: str) -> tuple[nn.Module, tuple[Tensor, ...] | None]:
+    _prepare("transformers", "hf")
+    import transformers
+
+    config = transformers.AutoConfig.from_pretrained(name)
+    config.use_cache = False
+    architecture = (config.architectures or ["AutoModel"])[0]
+    model = getattr(transformers, architecture).from_pretrained(name, config=config)
+    generator = torch.Generator().manual_seed(0)
+    if model.main_input_name == "input_ids":
+        ids = torch.randint(config.vocab_size, (1, DEFAULT_TOKENS), generator=generator)
+        return TextModel(model), (ids, torch.ones_like(ids))
+    size = getattr(config, "image_size", 224) if model.main_input_name == "pixel_values" else None
+    if not isinstance(size, int):
+        return VisionModel(model), None
+    shape = (1, getattr(config, "num_channels", 3), size, size)
+    return VisionModel(model), (torch.randn(shape, generator=generator),)

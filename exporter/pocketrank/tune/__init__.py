@@ -1,0 +1,1 @@
+"""Picks each layer's plan, by timing the best candidates in the real runtime."""

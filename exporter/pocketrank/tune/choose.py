@@ -1,0 +1,101 @@
+"""Chooses a plan for every layer of a program."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from pocketrank.capture.program import Program
+from pocketrank.capture.regions import Layer
+from pocketrank.plan.cost import Target
+from pocketrank.plan.plan import Plan
+from pocketrank.plan.search import Preference, Request, dense_plan, ranked_plans
+from pocketrank.tune.probes import can_probe
+from pocketrank.tune.timer import ROUNDS, Timer
+
+MAX_CANDIDATES = 24
+# The cost model is seldom wrong by more than this.
+MAX_ESTIMATE_RATIO = 2.0
+# Slow layers get fewer candidates, so that one round of all of them stays near this.
+ROUND_US = 100_000
+# Large weights flatter themselves when timed alone, with the cache to themselves.
+TIE = 1.02
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`fastest_us` is what any plan could reach, as under `prefer="speed"`."""
+
+    plan: Plan
+    dense: Plan
+    microseconds: float
+    dense_us: float
+    fastest_us: float
+    tuned_on: str | None = None
+    dense_was_timed: bool = False
+
+
+def _shortlist(plans: list[Plan], most: int) -> list[Plan]:
+    best = plans[0].estimated_us
+    close = [plan for plan in plans if plan.estimated_us <= MAX_ESTIMATE_RATIO * best]
+    return close[: max(3, min(most, int(ROUND_US / best)))]
+
+
+def _timed(timer: Timer, plans: list[Plan]) -> dict[Plan, float]:
+    rounds = ROUNDS if plans[0].estimated_us < ROUND_US else 2
+    times = timer.microseconds([plan.ops for plan in plans], rounds)
+    return {plan: time for plan, time in zip(plans, times, strict=True) if time is not None}
+
+
+def choose(request: Request, prefer: Preference, timer: Timer | None) -> Choice:
+    dense = dense_plan(request)
+    allowed, unlimited = ranked_plans(request, prefer), ranked_plans(request, "speed")
+    best = allowed[0]
+    if timer and len(request.spec.factors) > 1 and can_probe(timer.backend.name, best.ops):
+        candidates = _shortlist(allowed, MAX_CANDIDATES)
+        # Timed only so that the report can say what dense, or another preference, would give.
+        rivals = [
+            plan
+            for plan in (*unlimited[:3], dense)
+            if plan.estimated_us <= 2 * MAX_ESTIMATE_RATIO * best.estimated_us
+        ]
+        times = _timed(timer, list(dict.fromkeys(candidates + rivals)))
+        eligible = [plan for plan in times if plan in candidates or prefer == "speed"]
+        if eligible:
+            fastest = min(times[plan] for plan in eligible)
+            tied = [plan for plan in eligible if times[plan] <= TIE * fastest]
+            best = min(tied, key=lambda plan: (plan.weights, times[plan]))
+            dense_us = times.get(dense, dense.estimated_us * times[best] / best.estimated_us)
+            where = timer.runner.name
+            return Choice(
+                best, dense, times[best], dense_us, min(times.values()), where, dense in times
+            )
+    fastest = min(plan.estimated_us for plan in (best, unlimited[0], dense))
+    return Choice(best, dense, best.estimated_us, dense.estimated_us, fastest)
+
+
+def choose_plans(
+    program: Program,
+    target: Target,
+    prefer: Preference,
+    timer: Timer | None,
+    announce: Callable[[Layer], object] = lambda _: None,
+) -> dict[Layer, Choice]:
+    """In order: a layer that feeds another skips its last transpose, and the next one adapts."""
+    producers = {layer.producer for layer in program.layers}
+    choose_once = cache(lambda request: choose(request, prefer, timer))
+    choices: dict[Layer, Choice] = {}
+    for layer in program.layers:
+        announce(layer)
+        layout = layer.spec.inputs
+        if layer.producer:
+            arriving = choices[layer.producer].plan.layout
+            layout = tuple(index for given in arriving for index in layer.from_producer[given])
+        choices[layer] = choose_once(Request(layer.spec, target, layout, layer in producers))
+    return choices
+
+
+def dense_plans(program: Program, target: Target) -> dict[Layer, Plan]:
+    return {
+        layer: dense_plan(Request(layer.spec, target, layer.spec.inputs))
+        for layer in program.layers
+    }

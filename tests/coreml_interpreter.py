@@ -1,0 +1,72 @@
+"""Evaluates a saved ML program op by op, since Core ML itself runs only on macOS."""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+
+def _conv(x, weight, strides, pad_type, pad, dilations, groups, bias=None):
+    assert pad_type in ("valid", "custom")
+    sides = pad.reshape(-1, 2).flip(0).reshape(-1).tolist() if pad_type == "custom" else [0, 0]
+    conv = {3: functional.conv1d, 4: functional.conv2d}[x.dim()]
+    x = functional.pad(x, sides)
+    return conv(x, weight, bias, strides.tolist(), 0, dilations.tolist(), int(groups))
+
+
+def _matmul(x, y, transpose_x, transpose_y):
+    return (x.mT if transpose_x else x) @ (y.mT if transpose_y else y)
+
+
+def _gather(x, indices, axis, batch_dims, validate_indices):
+    assert (axis, batch_dims) == (0, 0)
+    return x[indices.long()]
+
+
+def _cast(x, dtype):
+    return x.half().float() if dtype == "fp16" else x.float() if dtype == "fp32" else x.long()
+
+
+OPS = {
+    "add": lambda x, y: x + y,
+    "sub": lambda x, y: x - y,
+    "mul": lambda x, y: x * y,
+    "floor_div": lambda x, y: x // y,
+    "real_div": lambda x, y: x / y,
+    "floor": lambda x: x.floor(),
+    "greater_equal": lambda x, y: x >= y,
+    "select": lambda cond, a, b: torch.where(cond, a, b),
+    "relu": lambda x: x.relu(),
+    "tanh": lambda x: x.tanh(),
+    "identity": lambda x: x,
+    "reshape": lambda x, shape: x.reshape(shape.tolist()),
+    "transpose": lambda x, perm: x.permute(perm.tolist()),
+    "linear": lambda x, weight, bias=None: functional.linear(x, weight, bias),
+    "cast": _cast,
+    "conv": _conv,
+    "gather": _gather,
+    "matmul": _matmul,
+}
+
+
+def _constant(value):
+    if isinstance(value, str):
+        return value
+    tensor = torch.from_numpy(np.array(value))
+    return tensor.float() if tensor.is_floating_point() else tensor
+
+
+def run_coreml(path, inputs):
+    import coremltools
+    from coremltools.converters.mil.frontend.milproto.load import load
+
+    spec = coremltools.utils.load_spec(str(path))
+    weights = path / "Data/com.apple.CoreML/weights"
+    function = load(spec, spec.specificationVersion, str(weights)).functions["main"]
+    values = dict(zip((entry.name for entry in spec.description.input), inputs, strict=True))
+    for op in function.operations:
+        if op.op_type == "const":
+            result = _constant(op.outputs[0].val)
+        else:
+            result = OPS[op.op_type](**{key: values[var.name] for key, var in op.inputs.items()})
+        values[op.outputs[0].name] = result
+    return [values[entry.name] for entry in spec.description.output]
