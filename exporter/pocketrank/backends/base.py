@@ -13,23 +13,27 @@ from pocketrank.plan.cost import Target
 from pocketrank.plan.ops import Shape
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import Tensor
     from torch.export import ExportedProgram
+    from torch.fx import GraphModule
 
-Precision = Literal["fp32", "fp16"]
+    from pocketrank.int8.recipe import Recipe
+
+Precision = Literal["fp32", "fp16", "int8"]
 
 
 @dataclass(frozen=True)
 class Conversion:
     """A lowered graph to write to `path`. `batched` marks the inputs with a dynamic first axis."""
 
-    module: "nn.Module"
+    module: "GraphModule"
     example: list["Tensor"]
     batched: list[bool]
     input_names: list[str]
     output_names: list[str]
     precision: Precision
     path: Path
+    int8: "Recipe | None" = None
 
     def dynamic_shapes(self) -> tuple[Any, ...] | None:
         from pocketrank.capture.batch import batch_shapes
@@ -95,8 +99,6 @@ class Backend:
     convert: Callable[[Conversion], None]
     read: Callable[[Path], Contents]
     max_rank: int | None = None
-    # Why it cannot have a dynamic batch, if it cannot.
-    static_reason: str | None = None
 
     @property
     def format(self) -> Format:

@@ -38,6 +38,24 @@ def _load() -> None:
             del sys.modules[name]
 
 
+def _source(job: Conversion) -> dict[str, Any]:
+    import coremltools as ct
+    import torch
+
+    from pocketrank.lowering.recurrence import KINDS
+
+    if not any(node.target in KINDS for node in job.module.graph.nodes):
+        return {"model": job.exported().run_decompositions({})}
+    # coremltools turns recurrent layers into its own ops from TorchScript only.
+    inputs = []
+    shapes = job.dynamic_shapes() or [None] * len(job.example)
+    for name, tensor, dynamic in zip(job.input_names, job.example, shapes, strict=True):
+        batch = [ct.RangeDim(1, dynamic[0].max)] if dynamic else []
+        shape = [*batch, *tensor.shape[len(batch) :]]
+        inputs.append(ct.TensorType(name, shape, tensor.numpy().dtype.type))
+    return {"model": torch.jit.trace(job.module, job.traceable_example()), "inputs": inputs}
+
+
 def _convert(job: Conversion) -> None:
     import coremltools as ct
     import numpy as np
@@ -46,12 +64,16 @@ def _convert(job: Conversion) -> None:
         return ct.TensorType(name=name, dtype=np.float32 if tensor.is_floating_point() else None)
 
     model = ct.convert(
-        job.exported().run_decompositions({}),
+        **_source(job),
         outputs=list(map(port, job.output_names, job.module(*job.example))),
         minimum_deployment_target=ct.target.iOS17,
-        compute_precision=ct.precision.FLOAT16 if job.precision == "fp16" else ct.precision.FLOAT32,
+        compute_precision=ct.precision.FLOAT32 if job.precision == "fp32" else ct.precision.FLOAT16,
         skip_model_load=True,
     )
+    if job.int8:
+        from pocketrank.int8.coreml import quantize
+
+        model = quantize(model, job.int8)
     model.save(str(job.path))
 
 

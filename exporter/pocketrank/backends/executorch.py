@@ -91,11 +91,26 @@ def _in_fp16(job: Conversion) -> Conversion:
     return replace(job, module=module)
 
 
+def _scan(kind: str, projected: Any, first: Any, weight: Any, bias: Any) -> Any:
+    from torch._higher_order_ops.scan import scan_op
+
+    from pocketrank.lowering.recurrence import TORCH_MATH, next_state
+
+    def step(state: Any, row: Any, *weights: Any) -> list[Any]:
+        state = next_state(TORCH_MATH, kind, row, state, *weights)
+        return [state, state.clone()]  # A scan's results may not share memory.
+
+    return scan_op(step, [first.clone()], [projected], (weight, bias))[1]
+
+
 def _convert(job: Conversion) -> None:
     from executorch.backends.xnnpack import xnnpack_preprocess
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower
 
+    from pocketrank.lowering.recurrence import use_loops
+
+    use_loops(job.module, _scan)
     serialize = xnnpack_preprocess.serialize_xnnpack_binary
 
     def tidy_and_serialize(graph: Any, data: bytearray) -> Any:
@@ -103,6 +118,10 @@ def _convert(job: Conversion) -> None:
         return serialize(graph, data)
 
     exported = (_in_fp16(job) if job.precision == "fp16" else job).exported()
+    if job.int8:
+        from pocketrank.int8.executorch import quantize
+
+        exported = replace(job, module=quantize(exported, job.int8)).exported()
     with patch.object(xnnpack_preprocess, "serialize_xnnpack_binary", tidy_and_serialize):
         edge = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
     with job.path.open("wb") as stream:

@@ -1,8 +1,10 @@
 """LiteRT (TFLite), with its XNNPACK delegate."""
 
+from functools import cache
 from importlib import import_module
 from math import prod
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from pocketbench.manifest import TensorSpec
@@ -34,13 +36,59 @@ def _store_weights_as_fp16(path: Path) -> None:
     path.write_bytes(tool.quantize().quantized_model)
 
 
+@cache
+def _loop() -> Any:
+    """The converter cannot write a WHILE op, but unrolls far quicker from JAX than from PyTorch."""
+    import jax
+    import torch
+    from litert_torch.backend.lowerings._jax_lowerings.lowerings import lower_by_jax
+
+    from pocketrank.lowering.recurrence import unrolled
+
+    math = SimpleNamespace(
+        linear=lambda x, weight, bias: x @ weight.T + bias,
+        sigmoid=jax.nn.sigmoid,
+        tanh=jax.numpy.tanh,
+        relu=jax.nn.relu,
+        concatenate=jax.numpy.concatenate,
+        stack=jax.numpy.stack,
+    )
+
+    def steps(kind: str, projected: Any, first: Any, weight: Any, bias: Any) -> Any:
+        return unrolled(math, kind, projected, first, weight, bias)
+
+    def shape_only(kind: str, projected: Any, first: Any, weight: Any, bias: Any) -> Any:
+        return first.new_zeros(len(projected), *first.shape)
+
+    schema = "(str kind, Tensor projected, Tensor first, Tensor weight, Tensor bias) -> Tensor"
+    loop = torch.library.custom_op("pocketrank::loop", shape_only, mutates_args=(), schema=schema)
+    loop.register_fake(shape_only)
+    lower_by_jax(torch.ops.pocketrank.loop.default)(steps)
+    return loop
+
+
 def _convert(job: Conversion) -> None:
     import litert_torch
 
-    example, shapes = job.traceable_example(), job.dynamic_shapes()
-    litert_torch.convert(job.module, example, dynamic_shapes=shapes).export(str(job.path))
+    from pocketrank.backends import litert_batch
+    from pocketrank.capture.batch import with_batch
+    from pocketrank.lowering.recurrence import use_loops
+
+    use_loops(job.module, _loop())
+    if any(job.batched):
+        paths = [job.path.with_stem(f"batch{batch}") for batch in litert_batch.BATCHES]
+        for batch, path in zip(litert_batch.BATCHES, paths, strict=True):
+            example = with_batch(job.example, job.batched, batch)
+            litert_torch.convert(job.module, tuple(example)).export(str(path))
+        litert_batch.merge_batches(paths, job.path)
+    else:
+        litert_torch.convert(job.module, tuple(job.example)).export(str(job.path))
     if job.precision == "fp16":
         _store_weights_as_fp16(job.path)
+    if job.int8:
+        from pocketrank.int8.litert import quantize
+
+        job.path.write_bytes(quantize(job.path.read_bytes(), job.int8))
 
 
 def _delegated(ops: list[dict[str, Any]]) -> set[int]:

@@ -61,7 +61,12 @@ def _convert(job: Conversion) -> None:
     passes.ClearMetadataAndDocStringPass()(program.model)
     for value in [*program.model.graph.inputs, *program.model.graph.initializers.values()]:
         value.metadata_props.clear()
-    job.path.write_bytes(program.model_proto.SerializeToString())
+    content = program.model_proto.SerializeToString()
+    if job.int8:
+        from pocketrank.int8.onnx import quantize
+
+        content = quantize(content, job.int8)
+    job.path.write_bytes(content)
 
 
 def _read(path: Path) -> Contents:
@@ -77,7 +82,7 @@ def _read(path: Path) -> Contents:
         inner = 0
         if node.op_type == "Conv":
             inner = prod(shape(node.inputs[1])[1:])
-        elif node.op_type in ("Gemm", "MatMul"):
+        elif node.op_type in ("Gemm", "MatMul", "MatMulInteger"):
             inner = prod(shape(node.inputs[0])[-1:])
         stored = [shape(value) for value in node.inputs if value and value.is_initializer()]
         name = f"{node.domain}.{node.op_type}".lstrip(".")

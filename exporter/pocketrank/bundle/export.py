@@ -16,13 +16,16 @@ from pocketbench.runners import open_runner
 from pocketrank.backends import processes
 from pocketrank.backends.base import Backend, Precision
 from pocketrank.backends.selection import select_backends
-from pocketrank.bundle.cases import Case, make_cases
+from pocketrank.bundle.cases import Case, make_cases, real_cases
 from pocketrank.bundle.files import FileOrder, make_file, output_names
 from pocketrank.bundle.folder import staged
 from pocketrank.bundle.records import layer_records, write_ports
 from pocketrank.capture.program import Program, capture
 from pocketrank.capture.reference import Arguments, Inputs, Model
 from pocketrank.capture.regions import Layer
+from pocketrank.data.dataset import Batch
+from pocketrank.data.reader import Data
+from pocketrank.int8.samples import int8_samples
 from pocketrank.lowering.interface import Interface
 from pocketrank.plan.search import Preference
 from pocketrank.tune.choose import Choice, choose_plans, dense_plans
@@ -136,6 +139,7 @@ def export(
     baseline: bool | nn.Module = True,
     dynamic_batch: bool = False,
     *,
+    calibration: Data | None = None,
     channels_last: bool = False,
     tune: bool = True,
     device: str | None = None,
@@ -145,11 +149,12 @@ def export(
     """Lower the model's factorized layers, convert it, verify each file and write a bundle.
 
     `to` defaults to every installed format. `baseline` may be a dense model to compare against.
+    `calibration` holds real inputs for int8: a path, or a sequence or DataLoader of batches.
     If some formats fail, the others are written and `PartialExport` is raised.
     """
     require_choice("precision", precision, Precision)
     require_choice("prefer", prefer, Preference)
-    backends, notes = select_backends(to, dynamic_batch)
+    backends, notes = select_backends(to)
     out, log, interface = Path(out), processes.new_log(), Interface(channels_last)
     with staged(out) as draft:
         warming = processes.warm_up(backends, log)
@@ -157,7 +162,11 @@ def export(
         program = capture(model, inputs, dynamic_batch=dynamic_batch)
         if _stored_bytes(program) > MAX_MODEL_BYTES:
             raise PocketError("The model's weights exceed the limit of 2 GiB. Compress it first.")
-        cases = make_cases(program)
+        cases, samples = make_cases(program), list[Batch]()
+        if precision == "int8" and calibration is not None:
+            progress("Reading the calibration data")
+            samples, checks = int8_samples(calibration, program.reference, notes)
+            cases = real_cases(program, checks)
         dense = _baseline(program, cases, baseline, notes)
 
         progress("Loading the converters")
@@ -179,12 +188,23 @@ def export(
                     continue
                 plans = {layer: choice.plan for layer, choice in chosen.items()}
                 orders.append(
-                    FileOrder(backend, "model", program, plans, cases, interface, precision)
+                    FileOrder(
+                        backend, "model", program, plans, cases, interface, precision, samples
+                    )
                 )
                 if dense:
                     plans = dense_plans(dense[0], backend.target)
                     orders.append(
-                        FileOrder(backend, "dense", dense[0], plans, dense[1], interface, precision)
+                        FileOrder(
+                            backend,
+                            "dense",
+                            dense[0],
+                            plans,
+                            dense[1],
+                            interface,
+                            precision,
+                            samples,
+                        )
                     )
         outcomes += _make_files(orders, draft, log, progress)
 

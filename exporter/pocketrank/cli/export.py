@@ -15,6 +15,7 @@ def export(
     weights: options.Weights = None,
     to: options.To = None,
     precision: options.Precision = "fp32",
+    calibration: options.Calibration = None,
     prefer: options.Prefer = "balanced",
     dynamic_batch: Annotated[
         bool, Option("--dynamic-batch", help="Accept any batch size up to 64.")
@@ -31,7 +32,7 @@ def export(
     from pocketrank.backends.selection import select_backends
 
     # The converters load while this process imports torch and the model.
-    processes.warm_up(select_backends(to, dynamic_batch)[0], processes.new_log())
+    processes.warm_up(select_backends(to)[0], processes.new_log())
 
     import pocketrank
     from pocketrank.cli.tables import print_files
@@ -50,6 +51,7 @@ def export(
                 prefer,
                 baseline,
                 dynamic_batch,
+                calibration=calibration,
                 channels_last=channels_last,
                 tune=tune,
                 device=device,

@@ -13,6 +13,7 @@ from pocketbench.protocol import Job, ModelTask, Runner
 from pocketrank.backends.base import Backend
 from pocketrank.backends.processes import in_process
 from pocketrank.cache import cache_folder
+from pocketrank.int8.recipe import Mode
 from pocketrank.plan.ops import Op
 from pocketrank.tune.probes import probe_file
 
@@ -22,9 +23,11 @@ ROUNDS = 6
 SLOT_SECONDS = 0.001
 
 
-def _write_probes(format_name: str, candidates: Sequence[Ops], paths: list[Path]) -> None:
+def write_probes(
+    format_name: str, candidates: Sequence[Ops], paths: list[Path], int8: Mode | None
+) -> None:
     for ops, path in zip(candidates, paths, strict=True):
-        path.write_bytes(probe_file(format_name, ops))
+        path.write_bytes(probe_file(format_name, ops, int8))
 
 
 @dataclass(frozen=True)
@@ -32,13 +35,20 @@ class Timer:
     backend: Backend
     runner: Runner
     log: Path
+    int8: Mode | None = None
 
     def microseconds(self, candidates: Sequence[Ops], rounds: int = ROUNDS) -> list[float | None]:
         """None stands for a candidate that the runtime refuses.
 
         Only timings taken side by side compare well, so the cache holds whole sets.
         """
-        identity = (self.backend.name, self.backend.versions(), self.runner.name, list(candidates))
+        identity = (
+            self.backend.name,
+            self.backend.versions(),
+            self.runner.name,
+            self.int8,
+            list(candidates),
+        )
         entry = cache_folder("timings") / hashlib.sha256(repr(identity).encode()).hexdigest()
         with suppress(FileNotFoundError, ValueError):
             return list(json.loads(entry.read_bytes()))
@@ -53,7 +63,7 @@ class Timer:
         name, suffix = self.backend.name, self.backend.format.suffix
         with TemporaryDirectory(prefix="pocketrank-") as folder:
             paths = [Path(folder, f"probe{number}{suffix}") for number in range(len(candidates))]
-            in_process(self.log, self.backend, _write_probes, name, candidates, paths)
+            in_process(self.log, self.backend, write_probes, name, candidates, paths, self.int8)
             tasks = [ModelTask(format=name, path=path.name) for path in paths]
             job = Job(models=tasks, rounds=rounds, slot_seconds=SLOT_SECONDS, max_runs_per_slot=50)
             result = self.runner.run(job, Path(folder))
