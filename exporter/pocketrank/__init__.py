@@ -7,11 +7,16 @@ from pocketbench.errors import PocketError
 from pocketrank.version import __version__
 
 if TYPE_CHECKING:
+    from pocketrank import decompose as decompose
     from pocketrank import nn as nn
     from pocketrank.api import lower as lower
     from pocketrank.bundle.export import Bundle as Bundle
     from pocketrank.bundle.export import PartialExport as PartialExport
     from pocketrank.bundle.export import export as export
+    from pocketrank.compression.api import compress as compress
+    from pocketrank.compression.goal import GoalOutOfReach as GoalOutOfReach
+    from pocketrank.saving import load as load
+    from pocketrank.saving import save as save
 
 # Loaded on first use, so that `--help` need not wait for torch.
 _HOMES = {
@@ -19,14 +24,18 @@ _HOMES = {
     "PartialExport": "bundle.export",
     "export": "bundle.export",
     "lower": "api",
+    "compress": "compression.api",
+    "GoalOutOfReach": "compression.goal",
+    "load": "saving",
+    "save": "saving",
 }
 
-__all__ = ["PocketError", "__version__", "nn", *_HOMES]
+__all__ = ["PocketError", "__version__", "decompose", "nn", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "nn":
-        return import_module("pocketrank.nn")
+    if name in ("decompose", "nn"):
+        return import_module(f"pocketrank.{name}")
     if name in _HOMES:
         return getattr(import_module(f"pocketrank.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'pocketrank' has no attribute {name!r}")

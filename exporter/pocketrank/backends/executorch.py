@@ -17,6 +17,7 @@ from pocketrank.backends.base import Backend, Contents, Conversion, FileOp
 from pocketrank.plan.cost import XNNPACK
 
 XNN = "executorch.backends.xnnpack"
+XNNPACK_MAX_RANK = 6
 PORTABLE_MATMULS = {"aten::mm": 0, "aten::bmm": 0, "aten::addmm": 1}
 
 
@@ -103,9 +104,25 @@ def _scan(kind: str, projected: Any, first: Any, weight: Any, bias: Any) -> Any:
     return scan_op(step, [first.clone()], [projected], (weight, bias))[1]
 
 
+def _partitioner() -> Any:
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+
+    def fits(node: Any) -> bool:
+        values = [part.meta.get("val") for part in (node, *node.all_input_nodes)]
+        return all(getattr(value, "ndim", 0) <= XNNPACK_MAX_RANK for value in values)
+
+    class RankAwarePartitioner(XnnpackPartitioner):  # type: ignore[misc]
+        """The stock one delegates tensors of any rank, and the file then fails to load."""
+
+        def get_matched_nodes_from_configs(self, program: Any) -> list[Any]:
+            matches = super().get_matched_nodes_from_configs(program)
+            return [nodes for nodes in matches if all(map(fits, nodes))]
+
+    return RankAwarePartitioner()
+
+
 def _convert(job: Conversion) -> None:
     from executorch.backends.xnnpack import xnnpack_preprocess
-    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower
 
     from pocketrank.lowering.recurrence import use_loops
@@ -123,7 +140,7 @@ def _convert(job: Conversion) -> None:
 
         exported = replace(job, module=quantize(exported, job.int8)).exported()
     with patch.object(xnnpack_preprocess, "serialize_xnnpack_binary", tidy_and_serialize):
-        edge = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
+        edge = to_edge_transform_and_lower(exported, partitioner=[_partitioner()])
     with job.path.open("wb") as stream:
         edge.to_executorch().write_to_file(stream)
 

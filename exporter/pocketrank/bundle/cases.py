@@ -1,5 +1,6 @@
 """The inputs that every written file is checked on, with the original model's answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -60,4 +61,14 @@ def make_cases(program: Program) -> list[Case]:
             example = with_batch(example, batched, DYNAMIC_BATCHES[number])
         inputs = [_fresh(*pair, generator) for pair in zip(example, nodes, strict=True)]
         cases.append(Case(inputs, reference(inputs)))
+    return cases
+
+
+def real_cases(program: Program, samples: Sequence[Sequence[Tensor]]) -> list[Case]:
+    """For int8, whose ranges hold real inputs only. The clearest output comes first."""
+    cases = [Case(list(sample), program.reference(sample)) for sample in samples]
+    cases.sort(key=lambda case: -float(case.outputs[0].float().norm()))
+    for batch in DYNAMIC_BATCHES if any(program.trace.batched) else ():
+        inputs = with_batch(cases[0].inputs, program.trace.batched, batch)
+        cases.append(Case(inputs, program.reference(inputs)))
     return cases

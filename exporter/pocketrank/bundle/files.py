@@ -1,6 +1,7 @@
 """Makes one model file: convert, read back, verify."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +17,7 @@ from pocketrank.bundle.cases import Case
 from pocketrank.bundle.folder import DENSE_FOLDER
 from pocketrank.capture.program import Program
 from pocketrank.capture.regions import Layer
+from pocketrank.int8.prepare import prepare
 from pocketrank.lowering.interface import Interface
 from pocketrank.lowering.model import lower_program
 from pocketrank.plan.plan import Plan
@@ -30,6 +32,9 @@ class FileOrder:
     cases: list[Case]
     interface: Interface
     precision: Precision
+    # Real inputs, from which int8 takes its ranges.
+    samples: Sequence[Sequence[Tensor]] = ()
+    must_match: bool = True
 
     @property
     def relative_path(self) -> str:
@@ -78,15 +83,25 @@ def make_file(order: FileOrder, bundle: Path, log: Path) -> ModelFile:
     runnable = backend.format.runs_on_host
     if not runnable:
         verify.require_match(verify.error_in_pytorch(lowered, cases), "fp32")
+    recipe, int8_notes = None, list[str]()
+    if order.precision == "int8":
+        real = [[*map(interface.present, sample)] for sample in order.samples]
+        samples = real or [case.inputs for case in cases]
+        lowered, recipe, int8_notes = prepare(lowered, samples, bool(real), backend.name)
     with TemporaryDirectory(dir=bundle) as scratch:
         path, parcel = Path(scratch, f"model{backend.format.suffix}"), Path(scratch, "parcel")
         names = trace.input_names, output_names(cases[0])
-        job = Conversion(lowered, cases[0].inputs, trace.batched, *names, order.precision, path)
+        job = Conversion(
+            lowered, cases[0].inputs, trace.batched, *names, order.precision, path, recipe
+        )
         torch.save(job, parcel)
         del job, lowered
         contents = in_process(log, backend, _convert_and_read, backend, parcel)
-        error = verify.error_in_runtime(backend.name, path, cases) if runnable else None
-        verify.require_match(error or 0.0, order.precision)
+        error = (
+            verify.error_in_runtime(backend.name, path, cases, bool(recipe)) if runnable else None
+        )
+        if order.must_match:
+            verify.require_match(error or 0.0, order.precision)
         final = bundle / order.relative_path
         final.parent.mkdir(exist_ok=True)
         shutil.move(path, final)
@@ -104,5 +119,5 @@ def make_file(order: FileOrder, bundle: Path, log: Path) -> ModelFile:
         tolerance=verify.TOLERANCES[order.precision],
         delegated_share=contents.delegated_share,
         undelegated_ops=contents.undelegated_ops,
-        notes=_notes(order, contents),
+        notes=int8_notes + _notes(order, contents),
     )

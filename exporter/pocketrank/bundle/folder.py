@@ -16,6 +16,8 @@ from pocketrank.cache import cache_folder
 
 DENSE_FOLDER = "dense"
 REFERENCE_FOLDER = "reference"
+# What `compress` adds to a bundle.
+REPORT_FILE, MODULE_FILE = "compression.json", "compressed.safetensors"
 
 
 def _is_bundle(folder: Path) -> bool:
@@ -36,7 +38,7 @@ def check_destination(out: Path) -> None:
 def _keep_user_files(old: Path, new: Path) -> None:
     """What a user put into the old bundle, such as notes or a report, moves to the new one."""
     models = [f"model{entry.suffix}" for entry in FORMATS.values()]
-    ours = [MANIFEST_FILE, *models, *(f"{DENSE_FOLDER}/{name}" for name in models)]
+    ours = [MANIFEST_FILE, REPORT_FILE, *models, *(f"{DENSE_FOLDER}/{name}" for name in models)]
     ours += [f"{REFERENCE_FOLDER}/{side}_*.bin" for side in ("input", "output")]
     skipped = {path for pattern in ours for path in old.glob(pattern)}
 

@@ -1,9 +1,11 @@
 """Checks a written file, in its real runtime, against the original model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,7 +15,7 @@ from pocketbench.host import host_runner
 from pocketbench.protocol import Array, Job, ModelTask, TensorFile
 from pocketrank.bundle.cases import Case
 
-TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2}
+TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2, "int8": 0.25}
 
 
 def _arrays(tensors: Sequence[Tensor]) -> list[Array]:
@@ -25,7 +27,20 @@ def _worst(results: Sequence[Sequence[Array]], cases: Sequence[Case]) -> float:
     return max(relative_error(outputs, _arrays(case.outputs)) for outputs, case in pairs)
 
 
-def error_in_runtime(format_name: str, path: Path, cases: Sequence[Case]) -> float:
+def _pooled(results: Sequence[Sequence[Array]], cases: Sequence[Case]) -> float:
+    """Rounding to int8 is as coarse for a small output as for a large one, so cases are pooled."""
+
+    def joined(sets: Iterable[Sequence[Array]]) -> list[Array]:
+        return [np.concatenate(arrays, axis=None) for arrays in zip(*sets, strict=True)]
+
+    if _worst(results, cases) == inf:
+        return inf
+    return relative_error(joined(results), joined(_arrays(case.outputs) for case in cases))
+
+
+def error_in_runtime(
+    format_name: str, path: Path, cases: Sequence[Case], pooled: bool = False
+) -> float:
     with TemporaryDirectory(prefix="pocketrank-") as name:
         folder = Path(name)
         input_sets = [
@@ -39,7 +54,7 @@ def error_in_runtime(format_name: str, path: Path, cases: Sequence[Case]) -> flo
         (result,) = host_runner().run(Job(models=[task]), folder).models
         if result.error:
             raise PocketError(f"The written file does not run: {result.error}")
-        return _worst(
+        return (_pooled if pooled else _worst)(
             [[file.read(folder) for file in files] for files in result.output_sets], cases
         )
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from pocketbench.errors import PocketError
-from pocketrank.cli import bench, demo, export, inspect
+from pocketrank.cli import app, bench, compress, demo, devices, export, inspect
 from pocketrank.cli.terminal import say
 from pocketrank.version import __version__
 
@@ -18,7 +18,7 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, inspect.inspect, export.export, bench.bench):
+for command in (demo.demo, inspect.inspect, export.export, compress.compress, bench.bench, devices.devices, app.app):
     cli.command()(command)
 
 

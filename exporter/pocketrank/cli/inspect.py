@@ -33,12 +33,22 @@ def inspect(
     to: options.To = None,
     prefer: options.Prefer = "balanced",
     steps: Annotated[bool, Option("--steps", help="List each plan's operations.")] = False,
+    layer: Annotated[
+        str | None, Option(help="Show this dense layer's error against rank instead.")
+    ] = None,
+    plot: Annotated[Path | None, Option(help="With --layer: a .png or .svg to draw.")] = None,
+    calibration: options.Calibration = None,
     as_json: options.Json = False,
 ) -> None:
     """Show each factorized layer's kind, shapes, plan, weights and FLOPs against dense."""
     from pocketbench.manifest import read_manifest
     from pocketrank.cli.tables import print_files, print_layers, print_slow_layers
 
+    if layer is not None or plot:
+        from pocketrank.cli.curves import show_curves
+
+        show_curves(model, inputs or (), weights, layer, calibration, plot, as_json)
+        return
     manifest = read_manifest(Path(model)) if Path(model).is_dir() else None
     if manifest:
         layers = manifest.layers
@@ -47,7 +57,7 @@ def inspect(
 
         layers = _planned_layers(load_source(model, inputs or (), weights), to, prefer)
     if as_json:
-        print(json.dumps({"layers": [layer.model_dump() for layer in layers]}, indent=1))
+        print(json.dumps({"layers": [record.model_dump() for record in layers]}, indent=1))
         return
     print_layers(layers, steps)
     if manifest:

@@ -18,7 +18,11 @@ To = Annotated[
     str | None,
     Option(help="Any of executorch,litert,coreml,onnx.", show_default="all that are installed"),
 ]
-Precision = Annotated[Literal["fp32", "fp16"], Option(help="The files' number format.")]
+Precision = Annotated[Literal["fp32", "fp16", "int8"], Option(help="The files' number format.")]
+Calibration = Annotated[
+    Path | None,
+    Option(help="Unlabelled real inputs: an image folder, .npy, .npz, .txt, .csv or .tsv."),
+]
 Prefer = Annotated[
     Literal["balanced", "speed", "size"],
     Option(help="Weights may grow to a quarter of dense, without limit, or by padding only."),

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pocketbench.errors import PocketError
 from pocketrank.decompose.checks import checked_ranks, checked_tensor
+from pocketrank.decompose.product import product
 
 Solver = Literal["als", "gradient"]
 
@@ -17,13 +18,15 @@ Solver = Literal["als", "gradient"]
 _FIRST_RIDGE = 0.05
 _RIDGE_PER_ERROR = 0.01
 _LEAST_RIDGE = 1e-7
+# Stepping past each least-squares solution still descends, and needs far fewer sweeps.
+_OVERSHOOT = 1.6
 
 
 def _khatri_rao(factors: Sequence[Tensor]) -> Tensor:
-    product = factors[0]
+    rows = factors[0]
     for factor in factors[1:]:
-        product = (product[:, None] * factor).flatten(0, 1)
-    return product
+        rows = (rows[:, None] * factor).flatten(0, 1)
+    return rows
 
 
 def cp_to_tensor(factors: Sequence[Tensor]) -> Tensor:
@@ -38,20 +41,30 @@ def balanced(factors: Sequence[Tensor]) -> list[Tensor]:
     return [factor * scale for factor, scale in zip(factors, scales, strict=True)]
 
 
+def _moment(tensor: Tensor, factors: Sequence[Tensor], axis: int) -> Tensor:
+    """The tensor contracted with every factor but one, the longest axis first to save memory."""
+    *short, longest = sorted((a for a in range(tensor.ndim) if a != axis), key=tensor.size)
+    ordered = tensor.permute(axis, *short, longest)
+    partial = product(ordered.flatten(0, -2), factors[longest]).unflatten(0, ordered.shape[:-1])
+    for other in reversed(short):
+        partial = (partial * factors[other]).sum(-2)
+    return partial
+
+
 def _als(tensor: Tensor, factors: list[Tensor], steps: int) -> list[Tensor]:
-    rank = factors[0].shape[1]
-    identity = torch.eye(rank, dtype=torch.float64, device=tensor.device)
     error = 1.0
     for step in range(steps):
         fading = _FIRST_RIDGE * (_LEAST_RIDGE / _FIRST_RIDGE) ** min(1, 1.5 * step / steps)
         ridge = max(fading, _RIDGE_PER_ERROR * error)
+        precise = torch.float64 if ridge < 1e-4 else tensor.dtype
         for axis in range(tensor.ndim):
-            others = factors[:axis] + factors[axis + 1 :]
-            gram = torch.stack([f.double().T @ f.double() for f in others]).prod(0)
-            moment = tensor.movedim(axis, 0).flatten(1) @ _khatri_rao(others)
-            damped = gram + (ridge * gram.diagonal().mean() + 1e-30) * identity
-            solved = torch.linalg.solve(damped, moment.double().T).T
-            factors[axis] = solved.to(tensor.dtype)
+            others = [factor.to(precise) for factor in factors[:axis] + factors[axis + 1 :]]
+            gram = torch.stack([factor.T @ factor for factor in others]).prod(0)
+            moment = _moment(tensor, factors, axis).to(precise)
+            damping = ridge * (gram.diagonal() + gram.diagonal().mean()) / 2 + 1e-30
+            solved = torch.cholesky_solve(moment.T, torch.linalg.cholesky(gram + damping.diag())).T
+            stride = _OVERSHOOT if 2 <= step < steps - 1 else 1.0
+            factors[axis] = factors[axis].lerp(solved.to(tensor.dtype), stride)
         error = max(0.0, 1 + float(((solved @ gram - 2 * moment) * solved).sum()))
         factors = balanced(factors)
     return factors

@@ -1,9 +1,11 @@
 """Factorized replacements for `nn.Conv2d`: each is a chain of smaller convolutions."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any, ClassVar, Literal, NamedTuple, Self, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pocketbench.errors import PocketError
@@ -28,6 +30,21 @@ class Stage(NamedTuple):
     vertical: bool = False
     horizontal: bool = False
     depthwise: bool = False
+
+
+def compose(chain: Sequence[Stage], weights: Sequence[Tensor]) -> Tensor:
+    """The one kernel that does what these first stages of a chain do in turn."""
+    kernel = weights[0]
+    for stage, weight in zip(chain[1:], weights[1:], strict=False):
+        if stage.depthwise:
+            kernel = kernel * weight
+        else:
+            kernel = torch.einsum("orab,ricd->oiacbd", weight, kernel).flatten(4, 5).flatten(2, 3)
+    return kernel
+
+
+def geometry(conv: nn.Module) -> dict[str, Any]:
+    return {name: getattr(conv, name) for name in _GEOMETRY}
 
 
 def _pair(size: Size) -> tuple[int, int]:
@@ -59,6 +76,8 @@ class FactorizedConv2d(FactorizedLayer):
         self.kernel_size, self.stride = _pair(kernel_size), _pair(stride)
         self.padding = padding if isinstance(padding, str) else _pair(padding)
         self.dilation, self.padding_mode = _pair(dilation), padding_mode
+        # The dense layer checks the options, and knows how far each side is padded.
+        self._margins = nn.Conv2d(**geometry(self), device="meta")._reversed_padding_repeated_twice
         with naming(f"{type(self).__name__}({in_channels}, {out_channels})"):
             shape = (out_channels // groups, in_channels // groups, *self.kernel_size)
             self.rank = self._clipped(shape, rank)
@@ -77,9 +96,9 @@ class FactorizedConv2d(FactorizedLayer):
         def share(pair: tuple[int, int], neutral: int) -> tuple[int, int]:
             return pair[0] if stage.vertical else neutral, pair[1] if stage.horizontal else neutral
 
-        if stage.vertical or stage.horizontal:
-            padding = self.padding if isinstance(self.padding, str) else share(self.padding, 0)
-            options |= {"padding": padding, "padding_mode": self.padding_mode}
+        if self.padding_mode == "zeros":
+            padding = self.padding
+            options["padding"] = padding if isinstance(padding, str) else share(padding, 0)
         return nn.Conv2d(
             in_channels,
             out_channels,
@@ -116,8 +135,7 @@ class FactorizedConv2d(FactorizedLayer):
         cls, dense: nn.Conv2d, rank: Ranks, weights: Sequence[Tensor], bias: Tensor | None
     ) -> Self:
         """A layer with the geometry of `dense` and these weights for its stages."""
-        geometry = {name: getattr(dense, name) for name in _GEOMETRY}
-        return cls.from_factors(dense, weights, bias, rank=rank, **geometry)
+        return cls.from_factors(dense, weights, bias, rank=rank, **geometry(dense))
 
     def reset_parameters(self) -> None:
         for weight in self.factors():
@@ -130,24 +148,19 @@ class FactorizedConv2d(FactorizedLayer):
         return cast(nn.Conv2d, self.stages[-1]).bias
 
     def forward(self, input: Tensor) -> Tensor:
+        if self.padding_mode != "zeros":
+            input = F.pad(input, self._margins, self.padding_mode)
         return cast(Tensor, self.stages(input))
 
     def factors(self) -> list[Tensor]:
         return [cast(nn.Conv2d, stage).weight for stage in self.stages]
 
     def dense_weight(self) -> Tensor:
-        kernel, *later = (weight.unflatten(0, (self.groups, -1)) for weight in self.factors())
-        for stage, weight in zip(self.chain[1:], later, strict=True):
-            if stage.depthwise:
-                kernel = kernel * weight
-            else:
-                product = torch.einsum("gorab,gricd->goiacbd", weight, kernel)
-                kernel = product.flatten(5, 6).flatten(3, 4)
-        return kernel.flatten(0, 1)
+        per_group = zip(*(weight.chunk(self.groups) for weight in self.factors()), strict=True)
+        return torch.cat([compose(self.chain, weights) for weights in per_group])
 
     def config(self) -> dict[str, Any]:
-        geometry = {name: getattr(self, name) for name in _GEOMETRY}
-        return geometry | {"rank": self.rank, "bias": self.bias is not None}
+        return geometry(self) | {"rank": self.rank, "bias": self.bias is not None}
 
 
 class CPConv2d(FactorizedConv2d):
@@ -194,7 +207,8 @@ class TTConv2d(FactorizedConv2d):
 
     @staticmethod
     def _decompose(kernel: Tensor, rank: Sequence[int], **options: Any) -> list[Tensor]:
-        return [core.permute(2, 0, 1) for core in tt_svd(kernel.movedim(0, -1), rank, **options)]
+        inputs, *spatial, outputs = tt_svd(kernel.movedim(0, -1), rank, **options)
+        return [inputs[0].T, *(core.permute(2, 0, 1) for core in spatial), outputs[..., 0].T]
 
 
 class SplitConv2d(FactorizedConv2d):
@@ -211,3 +225,17 @@ class SplitConv2d(FactorizedConv2d):
         unfolded = kernel.permute(0, 3, 1, 2).flatten(2).flatten(0, 1)
         horizontal, vertical = truncated_svd(unfolded, rank, **options)
         return [vertical, horizontal.unflatten(0, (len(kernel), -1)).transpose(1, 2)]
+
+
+class LowRankConv2d(FactorizedConv2d):
+    """k x k to `rank` channels, then 1x1. The only form that helps a 1x1 convolution."""
+
+    chain = (Stage(vertical=True, horizontal=True), Stage())
+
+    @staticmethod
+    def _clipped(shape: Sequence[int], rank: Ranks) -> int:
+        return min(*checked_ranks(rank, 1), shape[0], prod(shape[1:]))
+
+    @staticmethod
+    def _decompose(kernel: Tensor, rank: int, **options: Any) -> list[Tensor]:
+        return list(truncated_svd(kernel.flatten(1), rank, **options)[::-1])

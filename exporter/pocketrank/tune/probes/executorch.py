@@ -13,7 +13,9 @@ from executorch.exir._serialize._named_data_store import NamedDataStore
 from executorch.exir._serialize._program import PTEFile, serialize_pte_binary
 from executorch.exir.scalar_type import ScalarType
 
+from pocketrank.int8.recipe import Mode
 from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Scale, Shape, Shift, Transpose
+from pocketrank.tune.probes.int8 import quantize_xnnpack
 from pocketrank.tune.probes.nhwc import in_nhwc, is_depthwise, random_filter
 from pocketrank.tune.probes.weights import random_weight
 
@@ -21,7 +23,7 @@ NO_VALUE = 2**32 - 1
 ALIGNMENT = 64
 
 
-def _delegate_blob(input_shape: Shape, ops: Sequence[Op], store: Any) -> bytes:
+def _delegate_blob(input_shape: Shape, ops: Sequence[Op], store: Any, int8: Mode | None) -> bytes:
     graph = xnn.XNNGraph("0", [], [], 2, [0], [], [xnn.ConstantDataOffset(0, 0)])
 
     def value(shape: Shape, buffer: int = 0) -> int:
@@ -62,6 +64,8 @@ def _delegate_blob(input_shape: Shape, ops: Sequence[Op], store: Any) -> bytes:
     for external_id, number in enumerate((0, source)):
         tensor = graph.xvalues[number].xvalue_union
         tensor.external_id, tensor.flags = external_id, 1 << external_id
+    if int8:
+        quantize_xnnpack(graph, store, int8)
     return bytes(serialize_xnnpack_binary(graph, bytearray()))
 
 
@@ -80,10 +84,10 @@ def _planned_tensor(shape: Shape, arena: int) -> Any:
     return schema.EValue(tensor)
 
 
-def write(input_shape: Shape, ops: Sequence[Op]) -> bytes:
+def write(input_shape: Shape, ops: Sequence[Op], int8: Mode | None = None) -> bytes:
     input_shape, ops = in_nhwc(input_shape, ops)
     store = NamedDataStore()
-    payload = _delegate_blob(input_shape, ops, store)
+    payload = _delegate_blob(input_shape, ops, store, int8)
     shapes = (input_shape, ops[-1].shape)
     blob = schema.BackendDelegateDataReference(schema.DataLocation.INLINE, 0)
     call = schema.Instruction(schema.DelegateCall(0, [0, 1]))

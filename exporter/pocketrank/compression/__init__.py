@@ -1,0 +1,1 @@
+"""From a dense model and calibration inputs to a factorized model that meets a goal."""

@@ -1,0 +1,224 @@
+"""`pocketrank.compress` gives a module; `compress_to_bundle` adds the files and the report."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from torch import nn
+
+from pocketbench.errors import PocketError
+from pocketbench.manifest import ImageClassifier
+from pocketbench.runners import open_runner
+from pocketrank.backends import backend_named
+from pocketrank.backends.base import Precision
+from pocketrank.backends.selection import select_backends
+from pocketrank.bundle.export import Bundle, PartialExport, export, require_choice
+from pocketrank.bundle.folder import MODULE_FILE, REPORT_FILE, staged
+from pocketrank.capture.reference import Inputs
+from pocketrank.cli.terminal import progress as terminal_progress
+from pocketrank.compression.account import write_account
+from pocketrank.compression.calibration import AMPLE_SAMPLES, Calibration, working_copy
+from pocketrank.compression.choosing import Settings
+from pocketrank.compression.fidelity import are_scores
+from pocketrank.compression.goal import Goal
+from pocketrank.compression.pipeline import Compression
+from pocketrank.compression.progress import Say
+from pocketrank.compression.report import Report
+from pocketrank.data.arrays import has_splits
+from pocketrank.data.dataset import Batch, Dataset, as_batch
+from pocketrank.data.reader import Data, read_data
+from pocketrank.saving import save
+
+MAX_WEIGHTS = 300_000_000
+
+
+def settings_for(
+    goal: Goal,
+    target: str = "litert",
+    precision: Precision = "fp32",
+    distill_seconds: float | None = None,
+    device: str | None = None,
+) -> Settings:
+    require_choice("precision", precision, Precision)
+    if distill_seconds is not None and not 0 <= distill_seconds <= 7 * 24 * 3600:
+        raise PocketError(f"Distillation can last from 0 s to a week, not {distill_seconds:g} s.")
+    backend = backend_named(target)
+    backend.versions()
+    with open_runner(device) as runner:
+        if not (runner.supports(backend.name) and backend.name != "coreml"):
+            raise PocketError(
+                f"Layers cannot be timed in {backend.format.title} here. Choose another --target; "
+                f"--to {backend.name} still writes the file."
+            )
+    return Settings(goal, backend, precision, distill_seconds, device)
+
+
+def _start(
+    model: nn.Module,
+    calibration: Data | None,
+    inputs: Inputs | None,
+    weights_only: bool,
+    settings: Settings,
+    scratch: Path,
+    say: Say,
+) -> Compression:
+    if (calibration is None) != weights_only:
+        raise PocketError(
+            "Give calibration data or ask for weights-only fitting, not both."
+            if weights_only
+            else "Compression needs calibration data: a few hundred unlabelled inputs like the "
+            "real ones (--calibration). Fitting the weights alone usually ruins the model; if you "
+            "will fine-tune it afterwards, ask for that with --weights-only."
+        )
+    if isinstance(model, nn.Module) and sum(p.numel() for p in model.parameters()) > MAX_WEIGHTS:
+        raise PocketError(f"The model has over {MAX_WEIGHTS:,} weights. Compress it in parts.")
+    model = working_copy(model)
+    example = as_batch(inputs)
+    if calibration is None:
+        if example is None or settings.goal.max_drop:
+            raise PocketError(
+                "Weights-only fitting needs an example input (--input), and cannot estimate a drop."
+            )
+        run = Compression(model, None, example, settings, scratch, say)
+        run.notes.append("Only the weights were fitted. Expect a large loss until you fine-tune.")
+        return run
+    say("Reading the calibration data")
+    data = read_data(calibration, model, example)
+    samples = data.sample()
+    split = Calibration.split(model, samples)
+    first = tuple(part[:1].clone() for part in split.fitted)
+    run = Compression(model, split, first, settings, scratch, say)
+    run.notes += data.notes
+    if len(samples[0]) < data.size:
+        run.notes.append(f"{len(samples[0])} of {data.size} calibration samples were used.")
+    if data.size < AMPLE_SAMPLES:
+        run.notes.append(
+            f"{data.size} calibration samples are few; {AMPLE_SAMPLES} or more fit better."
+        )
+    return run
+
+
+@contextmanager
+def _working(progress: Say | None) -> Iterator[tuple[Path, Say]]:
+    """A scratch folder and a voice. The caller's random state is left as it was."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        folder = stack.enter_context(TemporaryDirectory(prefix="pocketrank-"))
+        yield Path(folder), progress or stack.enter_context(terminal_progress())
+
+
+def compress(
+    model: nn.Module,
+    calibration: Data | None = None,
+    speedup: float | None = None,
+    target: str = "litert",
+    *,
+    size_ratio: float | None = None,
+    max_drop: float | None = None,
+    precision: Precision = "fp32",
+    inputs: Inputs | None = None,
+    weights_only: bool = False,
+    distill_seconds: float | None = None,
+    device: str | None = None,
+    progress: Say | None = None,
+) -> nn.Module:
+    """A factorized copy of `model` that meets one goal, by default a speed-up of 2.
+
+    `calibration` is a sequence or DataLoader of batches, or a path. The result is a float module
+    with ranks chosen for `precision` in the `target` runtime; export it with the same.
+    Raises `GoalOutOfReach` if no ranks meet the goal. The same call resumes an interrupted one.
+    """
+    if speedup is None and size_ratio is None and max_drop is None:
+        speedup = 2.0
+    goal = Goal(speedup, size_ratio, max_drop)
+    settings = settings_for(goal, target, precision, distill_seconds, device)
+    with _working(progress) as (scratch, say):
+        run = _start(model, calibration, inputs, weights_only, settings, scratch, say)
+        compressed = run.run()
+        for note in run.notes:
+            say(note)
+    run.checkpoint.discard()
+    return compressed
+
+
+@dataclass(frozen=True)
+class Compressed:
+    model: nn.Module
+    bundle: Bundle
+    report: Report
+
+
+def _require_apart(*sources: Data | None) -> None:
+    paths = sorted(Path(path).resolve() for path in sources if isinstance(path, str | os.PathLike))
+    if len(paths) == 2 and paths[1].is_relative_to(paths[0]) and not has_splits(paths[0]):
+        raise PocketError("Accuracy on calibration data flatters. Give --eval other samples.")
+
+
+def _evaluation(run: Compression, data: Data, example: Batch) -> Dataset:
+    """Read before the slow work starts, so that a mistake in it costs no time."""
+    scores = run.network.outputs(run.network.dense, run.batches[0])[0]
+    if not are_scores(scores):
+        raise PocketError("--eval measures top-1, so it needs a model that returns class scores.")
+    dataset = read_data(data, run.bench.dense, example, classes=scores.shape[1])
+    shapes = [[part.shape for part in batch] for batch in (dataset.read([0]), example)]
+    if shapes[0] != shapes[1]:
+        raise PocketError(f"Evaluation samples have shapes {shapes[0]}, not {shapes[1]}.")
+    run.notes += dataset.notes
+    return dataset
+
+
+def compress_to_bundle(
+    model: nn.Module,
+    calibration: Data | None,
+    out: str | os.PathLike[str],
+    settings: Settings,
+    *,
+    evaluation: Data | None = None,
+    to: str | Iterable[str] | None = None,
+    inputs: Inputs | None = None,
+    weights_only: bool = False,
+    source: str | None = None,
+    image_classifier: ImageClassifier | None = None,
+    progress: Say | None = None,
+) -> Compressed:
+    """What `pocketrank compress` does. The target's format is always among those written."""
+    began, out = time.monotonic(), Path(out)
+    formats = [settings.backend.name, *(b.name for b in select_backends(to)[0])]
+    _require_apart(calibration, evaluation)
+    with staged(out) as draft, _working(progress) as (scratch, say):
+        run = _start(model, calibration, inputs, weights_only, settings, scratch, say)
+        example = run.bench.example
+        labelled = None if evaluation is None else _evaluation(run, evaluation, example)
+        compressed = run.run()
+        with TemporaryDirectory(dir=draft) as inner:
+            try:
+                bundle = export(
+                    compressed,
+                    example,
+                    Path(inner, out.resolve().name),
+                    formats,
+                    settings.precision,
+                    "size",  # The ranks were timed as they are, so no stages may be merged.
+                    baseline=run.bench.dense,
+                    calibration=run.bench.samples or None,
+                    tune=False,
+                    image_classifier=image_classifier,
+                    progress=say,
+                )
+            except PartialExport as partial:
+                bundle = partial.bundle
+            report = write_account(run, compressed, bundle, labelled)
+            for entry in list(bundle.path.iterdir()):
+                entry.rename(draft / entry.name)
+        save(compressed, draft / MODULE_FILE, source)
+        report.seconds = time.monotonic() - began
+        (draft / REPORT_FILE).write_text(report.model_dump_json(indent=1), encoding="utf-8")
+    run.checkpoint.discard()
+    return Compressed(compressed, Bundle(out, bundle.manifest), report)

@@ -1,0 +1,28 @@
+"""More inputs from few. The dense model labels whatever comes out, so none can be mislabelled."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pocketrank.data.dataset import Batch
+
+
+def _crop_and_flip(images: Tensor, generator: torch.Generator) -> Tensor:
+    draws = torch.rand(5, len(images), generator=generator)
+    sides = (0.55 + 0.5 * draws[0]) * (1 + torch.tensor([[0.3], [-0.3]]) * (draws[1] - 0.5))
+    sides = sides.clamp(max=1)
+    transform = torch.zeros(len(images), 2, 3)
+    transform[:, 0, 0], transform[:, 1, 1] = sides[0] * (draws[2] - 0.5).sign(), sides[1]
+    transform[:, :, 2] = ((1 - sides) * (2 * draws[3:] - 1)).T
+    grid = F.affine_grid(transform.to(images), list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def augmented(batch: Batch, generator: torch.Generator) -> Batch:
+    """Images are cropped, flipped and now and then blended. Other inputs stay as they are."""
+    images = batch[0]
+    if len(batch) > 1 or images.ndim != 4 or images.shape[1] > 4 or not images.is_floating_point():
+        return batch
+    images = _crop_and_flip(images, generator)
+    blend = (torch.rand(len(images), 1, 1, 1, generator=generator) - 0.5).clamp_min(0)
+    return (images.lerp(images.roll(1, 0), blend.to(images)),)

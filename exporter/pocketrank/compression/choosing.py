@@ -1,0 +1,140 @@
+"""From a goal to a method and rank for each layer."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from pocketbench import stats
+from pocketbench.errors import PocketError
+from pocketbench.manifest import size_on_disk
+from pocketbench.runners import open_runner
+from pocketrank.backends.base import Backend, Precision
+from pocketrank.compression import weights_only
+from pocketrank.compression.confirmation import confirmed_choices
+from pocketrank.compression.drop import estimated_drop, search_within_drop
+from pocketrank.compression.fidelity import are_scores
+from pocketrank.compression.goal import Goal, GoalOutOfReach
+from pocketrank.compression.methods import Choices, Table
+from pocketrank.compression.network import Layers, Network, public
+from pocketrank.compression.pricing import Prices, latency_prices, size_prices
+from pocketrank.compression.progress import Meter, Say
+from pocketrank.compression.sensitivity import Sensitivity, measure_sensitivity
+from pocketrank.compression.survey import survey
+from pocketrank.compression.sweep import sweep
+from pocketrank.compression.workbench import Workbench, file_outputs
+from pocketrank.data.dataset import Batch
+from pocketrank.int8.prepare import suitable_mode
+from pocketrank.tune.timer import Timer
+
+_SURVEYED_BATCHES = 16
+
+
+@dataclass(frozen=True)
+class Settings:
+    goal: Goal
+    backend: Backend
+    precision: Precision
+    distill_seconds: float | None
+    device: str | None
+
+
+@dataclass
+class Chooser:
+    settings: Settings
+    network: Network
+    batches: list[Batch]
+    has_data: bool
+    bench: Workbench
+    say: Say
+
+    @cached_property
+    def sensitivity(self) -> dict[str, Sensitivity]:
+        meter = Meter(self.say, "Measuring each layer's sensitivity", len(self.batches))
+        return measure_sensitivity(self.network, self.batches, meter.advance)
+
+    @cached_property
+    def prices(self) -> Prices:
+        settings, sites = self.settings, self.network.sites.values()
+        if settings.goal.size_ratio:
+            return size_prices(sites)
+        int8 = None
+        if settings.precision == "int8":
+            int8 = suitable_mode(self.network.original_targets) if self.has_data else "dynamic"
+        title = f"Timing each layer's forms in {settings.backend.format.title}"
+        with open_runner(settings.device) as runner:
+            timer = Timer(settings.backend, runner, self.bench.log, int8)
+            return latency_prices(sites, timer, Meter(self.say, title, len(sites)).advance)
+
+    @cached_property
+    def harms(self) -> Table:
+        shares, title = self.prices.shares, "Trying methods and ranks"
+        if not self.has_data:
+            return weights_only.survey(
+                self.network, shares, Meter(self.say, title, len(shares)).advance
+            )
+        shares = {name: shares[name] for name in shares if name in self.sensitivity}
+        batches, meter = self.batches[:_SURVEYED_BATCHES], Meter(self.say, title, len(shares))
+        return survey(self.network, batches, self.sensitivity, shares, meter.advance)
+
+    def _within_drop(self, allowed: float) -> Choices:
+        if self.settings.precision == "int8":
+            files = [self.bench.dense_file("int8"), self.bench.dense_file("fp32")]
+            allowed -= estimated_drop(*file_outputs(self.bench.backend.name, files, self.batches))
+
+        def fit_quickly(choices: Choices) -> Layers:
+            return dict(
+                sweep(self.network, self.batches, self.sensitivity, choices, {}, quick=True)
+            )
+
+        choices = search_within_drop(
+            allowed,
+            self.network,
+            self.batches,
+            self.harms,
+            self.prices.savings,
+            fit_quickly,
+            self.say,
+        )
+        if not choices:
+            raise GoalOutOfReach(
+                f"No factorization stays within {self.settings.goal}. Allow a larger drop, give "
+                "more calibration data, or export the dense model with --precision int8.",
+                1.0,
+            )
+        return choices
+
+    def choose(self, handicap: float = 1.0) -> Choices:
+        """Aims at `handicap` times a goal of speed or size."""
+        goal, network = self.settings.goal, self.network
+        if goal.max_drop and not are_scores(network.outputs(network.dense, self.batches[0])[0]):
+            raise PocketError("--max-drop needs a classifier. Use --speedup or --size-ratio.")
+        if not self.prices.savings or not self.harms:
+            reasons = "".join(f"\n  {public(name)}: {why}" for name, why in network.kept.items())
+            raise GoalOutOfReach(
+                f"{goal} is out of reach: no layer gains from being factorized, so 1.00x is the "
+                f"most. Export the model with --precision int8 instead.{reasons[:600]}",
+                1.0,
+            )
+        if goal.max_drop:
+            return self._within_drop(goal.max_drop)
+        self.say("Checking the ranks on the whole exported model")
+        return confirmed_choices(
+            goal, handicap, network, self.bench, self.harms, self.prices.savings, self._ratio
+        )
+
+    def _ratio(self, layers: Layers, are_fitted: bool = False) -> float:
+        settings, model = self.settings, self.network.assembled(layers)
+        file = self.bench.export(model, settings.precision, calibrated=are_fitted)
+        dense = self.bench.dense_file(settings.precision)
+        if settings.goal.speedup:
+            ratio = stats.speedup(*self.bench.race(settings.backend.name, [file, dense])[0]).ratio
+        else:
+            ratio = size_on_disk(dense) / size_on_disk(file)
+        self.say(f"The exported model gives {ratio:.2f}x")
+        return ratio
+
+    def shortfall(self, fitted: Layers) -> float:
+        """How many times too slow or large it is. Only int8 depends on the weights in that way."""
+        goal = self.settings.goal
+        if self.settings.precision != "int8" or goal.max_drop:
+            return 1.0
+        return goal.ratio / self._ratio(fitted, are_fitted=True)

@@ -1,0 +1,41 @@
+"""Times and scores exported files side by side."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from pocketbench import stats
+from pocketbench.accuracy import relative_error
+from pocketbench.manifest import size_on_disk
+from pocketrank.compression.drop import estimated_drop
+from pocketrank.compression.fidelity import are_scores
+from pocketrank.compression.report import Estimate, Row
+from pocketrank.compression.workbench import Workbench
+
+Files = Sequence[tuple[Row, Path]]
+
+
+def time_rows(files: Files, bench: Workbench) -> tuple[list[stats.Rounds], str]:
+    """Fill in each row's size and time. All files are of one format, and the first is dense."""
+    rounds, hardware = bench.race(files[0][0].format, [path for _, path in files])
+    for (row, path), own in zip(files, rounds, strict=True):
+        row.bytes, row.median_us = size_on_disk(path), stats.percentile(own, 50)
+        if own is not rounds[0]:
+            row.against, row.speedup = files[0][0].title, stats.speedup(own, rounds[0])
+    return rounds, hardware
+
+
+def score_row(row: Row, output: Tensor, dense_output: Tensor, labels: Tensor | None) -> None:
+    error = relative_error([output.numpy()], [dense_output.numpy()])
+    row.output_error = error if np.isfinite(error) else None
+    if not are_scores(dense_output):
+        return
+    answers, dense_answers = output.argmax(1), dense_output.argmax(1)
+    row.agreement = Estimate.of_share(answers == dense_answers)
+    row.estimated_drop = estimated_drop(output, dense_output)
+    if labels is not None:
+        row.accuracy = Estimate.of_share(answers == labels)
+        if output is not dense_output:
+            row.drop = Estimate.of_drop(answers == labels, dense_answers == labels)

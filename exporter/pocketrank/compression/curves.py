@@ -1,0 +1,79 @@
+"""One layer's error against rank, for `pocketrank inspect --plot`."""
+
+from difflib import get_close_matches
+from pathlib import Path
+
+import torch
+from matplotlib.figure import Figure
+from torch import nn
+
+from pocketbench.errors import PocketError
+from pocketrank.compression import weights_only
+from pocketrank.compression.calibration import Calibration, working_copy
+from pocketrank.compression.errors import measured_errors
+from pocketrank.compression.methods import Choice
+from pocketrank.compression.network import Network, public
+from pocketrank.compression.pricing import size_prices
+from pocketrank.compression.sensitivity import measure_sensitivity
+from pocketrank.compression.survey import dense_problems
+from pocketrank.data.dataset import Batch, batches_of
+from pocketrank.data.reader import Data, read_data
+
+_SAMPLES = 288
+
+
+def _site_name(network: Network, layer: str) -> str:
+    names = {public(name): name for name in (*network.sites, *network.kept)}
+    if layer not in names:
+        close = get_close_matches(layer, names, n=5, cutoff=0)
+        raise PocketError(f"There is no layer {layer!r}. The nearest are {', '.join(close)}.")
+    if names[layer] in network.kept:
+        raise PocketError(f"{layer} cannot be factorized: {network.kept[names[layer]]}.")
+    return names[layer]
+
+
+@torch.no_grad()
+def error_curves(
+    model: nn.Module, layer: str, calibration: Data | None, example: Batch | None
+) -> dict[Choice, tuple[float, float]]:
+    """Per choice, the share of the weights that it keeps and its relative error.
+
+    That is the error of the layer's output on the calibration data, or else of its weight.
+    """
+    model = working_copy(model)
+    if calibration is not None:
+        split = Calibration.split(model, read_data(calibration, model, example).sample(_SAMPLES))
+        batches = batches_of(split.fitted, split.batch_size)
+    elif example:
+        batches = [example]
+    else:
+        raise PocketError("Give --calibration, or the model's input shape with --input.")
+    network = Network(model, batches[0])
+    name = _site_name(network, layer)
+    shares = size_prices([network.sites[name]]).shares.get(name)
+    if not shares:
+        raise PocketError(f"{layer} is too small to gain from any rank.")
+    if calibration is None:
+        problem = weights_only.problem_of(network.dense[name])
+    else:
+        sensitivity = measure_sensitivity(network, batches, lambda: None)
+        ((_, problem),) = dense_problems(network, batches, sensitivity, [name])
+    energy = float(problem.spectrum[1].sum()) + 1e-30
+    errors = measured_errors(problem, shares)
+    return {choice: (shares[choice], (error / energy) ** 0.5) for choice, error in errors.items()}
+
+
+def plot_curves(curves: dict[Choice, tuple[float, float]], title: str, path: Path) -> None:
+    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    by_rank, by_size = figure.subplots(1, 2, sharey=True)
+    for method in dict.fromkeys(choice.method for choice in curves):
+        choices = sorted(choice for choice in curves if choice.method == method)
+        shares, errors = zip(*(curves[choice] for choice in choices), strict=True)
+        by_rank.plot([choice.rank for choice in choices], errors, ".-", label=method)
+        by_size.plot(shares, errors, ".-")
+    by_rank.set(xlabel="rank", ylabel="relative error", ylim=(0, None))
+    by_size.set(xlabel="share of the dense weights")
+    by_rank.legend()
+    figure.suptitle(title, parse_math=False)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path)

@@ -1,0 +1,113 @@
+"""Train the fitted layers together to imitate the dense model."""
+
+import copy
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from math import isfinite
+
+import torch
+from torch import Tensor, fx, nn
+
+from pocketrank.compression.augment import augmented
+from pocketrank.compression.fidelity import divergence
+from pocketrank.compression.network import Cursor, Layers, Network
+from pocketrank.compression.optimizer import Optimizer
+from pocketrank.data.dataset import Batch
+
+STEP, FEATURES = 0.1, 1.0
+
+
+def _last_feature_map(network: Network) -> fx.Node | None:
+    """The last map of a convolutional model: a target at each position, not just one per image."""
+    convs = [site for site in network.sites.values() if isinstance(site.dense, nn.Conv2d)]
+    if 2 * len(convs) < len(network.sites):
+        return None
+    for node in reversed(network.nodes):
+        value = node.meta.get("val")
+        is_map = isinstance(value, Tensor) and value.ndim == 4 and min(value.shape[2:]) > 1
+        if is_map and node.op in ("call_function", "call_module") and node.users:
+            return node
+    return None
+
+
+def _run(network: Network, layers: Layers, batch: Batch, tap: fx.Node | None) -> list[Tensor]:
+    cursor = Cursor(network, layers, batch)
+    if tap is None:
+        return cursor.finish()
+    cursor.run_to(tap.next)
+    features = cursor.values[tap].to(torch.float32, copy=True)
+    return [*cursor.finish(), features]
+
+
+def _loss(outputs: Sequence[Tensor], targets: Sequence[Tensor], tap: fx.Node | None) -> Tensor:
+    if tap is None:
+        return divergence(outputs, targets)
+    mismatch = (outputs[-1] - targets[-1]).square().mean() / targets[-1].var().clamp_min(1e-12)
+    return divergence(outputs[:-1], targets[:-1]) + FEATURES * mismatch
+
+
+def _unit_length(
+    optimizer: Optimizer, rerun: Callable[[], list[Tensor]], tap: fx.Node | None, loss: float
+) -> float:
+    """The length of a step that would move the outputs about as far as they are now wrong."""
+    start = [weight.parameter.clone() for weight in optimizer.weights]
+    before, length = rerun(), 1e-4
+    for _ in range(8):
+        optimizer.move(length)
+        moved = float(_loss(rerun(), before, tap)) / (loss + 1e-20)
+        for weight, values in zip(optimizer.weights, start, strict=True):
+            weight.parameter.copy_(values)
+        length *= min(5.0, max(0.2, (moved + 1e-12) ** -0.5)) if isfinite(moved) else 0.1
+        if 0.3 < moved < 2:
+            break
+    return length
+
+
+def held_out_divergence(network: Network, layers: Layers, batches: Sequence[Batch]) -> float:
+    layers = {**network.dense, **layers}
+    losses = [
+        divergence(network.outputs(layers, batch), network.outputs(network.dense, batch))
+        for batch in batches
+    ]
+    return float(torch.stack(losses).mean())
+
+
+def distil(
+    network: Network, layers: Layers, samples: Batch, steps: int, seconds: float, start: float = 0.0
+) -> Iterator[tuple[float, Layers]]:
+    """After each step, the share of the schedule that is done and the layers so far.
+
+    The schedule ends after `steps` or after `seconds`, whichever comes first.
+    """
+    trained = copy.deepcopy(nn.ModuleList(layers.values()))
+    student = {**network.dense, **dict(zip(layers, trained, strict=True))}
+    tables = {module.weight for module in trained.modules() if isinstance(module, nn.Embedding)}
+    parameters = [
+        weight.requires_grad_() for weight in trained.parameters() if weight not in tables
+    ]
+    optimizer, tap = Optimizer(parameters), _last_feature_map(network)
+    generator = torch.Generator().manual_seed(int(start * steps))
+    order = torch.empty(0, dtype=torch.long)
+    began, done, step = time.monotonic(), start, 0
+    unit = recent = 0.0
+    while done < 1:
+        while len(order) < network.batch_size:
+            order = torch.cat([order, torch.randperm(len(samples[0]), generator=generator)])
+        picked, order = order[: network.batch_size], order[network.batch_size :]
+        batch = augmented(tuple(part[picked].to(network.device) for part in samples), generator)
+        targets = _run(network, network.dense, batch, tap)
+        with torch.enable_grad():
+            outputs = _run(network, student, batch, tap)
+            loss = _loss(outputs, targets, tap)
+            # Every batch pulls equally hard, so that one outlier cannot wreck the weights.
+            (loss / loss.detach().clamp_min(1e-20)).backward()
+        step += 1
+        optimizer.digest(network.half)
+        recent = float(loss) if step == 1 else 0.9 * recent + 0.1 * float(loss)
+        if optimizer.is_ready:
+            rerun = partial(_run, network, student, batch, tap)
+            unit = unit or _unit_length(optimizer, rerun, tap, recent)
+            optimizer.move(STEP * unit * min(1.0, optimizer.steps / 16) * (1 - done))
+        done = start + max(step / steps, (time.monotonic() - began) / seconds)
+        yield min(done, 1.0), {name: student[name] for name in layers}

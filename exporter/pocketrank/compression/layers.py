@@ -1,0 +1,74 @@
+"""Which layers can be factorized, and the folding of batch norm into them."""
+
+import torch
+from torch import fx, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+aten = torch.ops.aten
+Dense = nn.Conv2d | nn.Linear | nn.Embedding
+
+# Fitting holds and factors a square matrix over a layer's outputs.
+MAX_OUTPUTS = 8192
+_CALLS = (aten.conv2d.default, aten.conv2d.padding, aten.linear.default, aten.embedding.default)
+
+
+def sole_use(model: nn.Module, graph: fx.Graph, name: str) -> fx.Node | None:
+    """The one node that reads this module's weight, unless the weight is shared or reused."""
+    weight = getattr(model.get_submodule(name), "weight", None)
+    aliases = [n for n, p in model.named_parameters(remove_duplicate=False) if p is weight]
+    if len(aliases) != 1:
+        return None
+    users = [
+        user
+        for node in graph.find_nodes(op="get_attr")
+        if node.target == aliases[0]
+        for user in node.users
+    ]
+    return users[0] if len(users) == 1 and users[0].users else None
+
+
+def _is_called_as(module: nn.Module, node: fx.Node) -> bool:
+    """A parent may read `weight` itself, and would not find one on a factorized layer."""
+    _, innermost = list(node.meta["nn_module_stack"].values())[-1]
+    return node.target in _CALLS and innermost.endswith(f".{type(module).__name__}")
+
+
+def reason_to_keep(module: nn.Module, node: fx.Node | None) -> str | None:
+    """Why this layer has to stay dense, or None if it need not."""
+    if not isinstance(module, Dense):
+        return f"{type(module).__name__} has no factorized form"
+    if type(module) not in (nn.Conv2d, nn.Linear, nn.Embedding):
+        return f"{type(module).__name__} may compute something else than its base class"
+    if module._forward_hooks or module._forward_pre_hooks:
+        return "it has hooks"
+    if isinstance(module, nn.Conv2d) and module.groups > 1:
+        return "a grouped or depthwise convolution is already cheap"
+    if isinstance(module, nn.Embedding) and module.max_norm is not None:
+        return "max_norm rewrites its rows"
+    if node is None or not _is_called_as(module, node):
+        return "its weight is shared, unused or read outside the layer"
+    if module.weight.shape[isinstance(module, nn.Embedding)] > MAX_OUTPUTS:
+        return f"it has more than {MAX_OUTPUTS} outputs"
+    return None
+
+
+def fold_batch_norms(model: nn.Module, graph: fx.Graph) -> bool:
+    """Merge each plain batch norm into the convolution that alone feeds it. True if any was."""
+    modules = dict(model.named_modules())
+    norms = {
+        sole_use(model, graph, name): name
+        for name, module in modules.items()
+        if type(module) is nn.BatchNorm2d and module.track_running_stats
+    }
+    folded = False
+    for name, conv in modules.items():
+        if type(conv) is not nn.Conv2d or conv._forward_hooks or conv._forward_pre_hooks:
+            continue
+        node = sole_use(model, graph, name)
+        if node is None or len(node.users) != 1 or not _is_called_as(conv, node):
+            continue
+        if norm := norms.get(next(iter(node.users))):
+            model.set_submodule(name, fuse_conv_bn_eval(conv, modules[norm]))  # type: ignore[arg-type]
+            model.set_submodule(norm, nn.Identity().eval())
+            folded = True
+    return folded

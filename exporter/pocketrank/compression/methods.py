@@ -1,0 +1,72 @@
+"""The forms that a layer can take, and how each is built and fitted."""
+
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from pocketrank.compression.fitting import Problem, fit_chain, fit_low_rank
+from pocketrank.compression.layers import Dense
+from pocketrank.nn import (
+    CPConv2d,
+    FactorizedLayer,
+    LowRankConv2d,
+    LowRankEmbedding,
+    LowRankLinear,
+    SplitConv2d,
+    TTConv2d,
+    TuckerConv2d,
+)
+from pocketrank.nn.conv import FactorizedConv2d, geometry
+
+LOW_RANK = "low-rank"
+CHAINS: dict[str, type[FactorizedConv2d]] = {
+    "cp": CPConv2d,
+    "split": SplitConv2d,
+    "tucker": TuckerConv2d,
+    "tt": TTConv2d,
+}
+# The share of a quick fit's error that a full fit leaves, as seen on ResNet layers.
+POLISH = {"cp": 0.65, "split": 0.85, "tucker": 0.9, "tt": 0.85}
+
+
+class Choice(NamedTuple):
+    method: str
+    rank: int
+
+    def __str__(self) -> str:
+        return f"{self.method} {self.rank}"
+
+
+# A layer that is not listed stays dense.
+Choices = dict[str, Choice]
+# A number per layer and choice: what it costs, saves or harms.
+Table = dict[str, dict[Choice, float]]
+
+
+def methods_for(dense: Dense) -> list[str]:
+    if not isinstance(dense, nn.Conv2d) or dense.kernel_size == (1, 1):
+        return [LOW_RANK]
+    return [LOW_RANK, *CHAINS] if min(dense.kernel_size) > 1 else [LOW_RANK, "cp", "tucker"]
+
+
+def blank(dense: Dense, choice: Choice, **factory: Any) -> FactorizedLayer:
+    """The chosen form with random weights."""
+    if isinstance(dense, nn.Embedding):
+        sizes = (dense.num_embeddings, dense.embedding_dim)
+        return LowRankEmbedding(*sizes, choice.rank, dense.padding_idx, **factory)
+    if isinstance(dense, nn.Linear):
+        return LowRankLinear(dense.in_features, dense.out_features, choice.rank, **factory)
+    kind = CHAINS.get(choice.method, LowRankConv2d)
+    return kind(rank=choice.rank, **geometry(dense), **factory)
+
+
+def fit(problem: Problem, choice: Choice, quick: bool = False) -> FactorizedLayer:
+    if choice.method == LOW_RANK:
+        return fit_low_rank(problem, choice.rank)
+    # Small layers converge for next to nothing.
+    steps = int(min(200, max(STEPS, 3e7 / problem.weight.numel())))
+    effort = (8, 0) if quick else (max(20, steps // 2), steps)
+    return fit_chain(problem, CHAINS[choice.method], choice.rank, *effort)
+
+
+STEPS = 30

@@ -1,0 +1,128 @@
+"""The steps of a compression, in order: choose, fit, distil."""
+
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from pocketrank.compression import weights_only
+from pocketrank.compression.calibration import Calibration
+from pocketrank.compression.checkpoint import Checkpoint
+from pocketrank.compression.choosing import Chooser, Settings
+from pocketrank.compression.distillation import distil, held_out_divergence
+from pocketrank.compression.methods import Choice, Choices
+from pocketrank.compression.network import Layers, Network
+from pocketrank.compression.progress import Meter, Say
+from pocketrank.compression.sweep import sweep
+from pocketrank.compression.workbench import Workbench
+from pocketrank.data.dataset import Batch, batches_of
+from pocketrank.int8.samples import CHECKS, SAMPLES
+
+DISTILLATION_STEPS, DISTILLATION_SECONDS = 500, 600.0
+_FITTED_BATCHES = 64
+_SNAPSHOT_SECONDS = 30
+
+
+class Compression:
+    """One run. Without `calibration` it fits the weights alone, and `example` gives the shapes."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        calibration: Calibration | None,
+        example: Batch,
+        settings: Settings,
+        scratch: Path,
+        say: Say,
+    ) -> None:
+        self.calibration, self.settings, self.say = calibration, settings, say
+        self.notes: list[str] = []
+        fitted = calibration.fitted if calibration else example
+        self.batches = batches_of(
+            fitted, calibration.batch_size if calibration else len(example[0])
+        )
+        self.batches = self.batches[:_FITTED_BATCHES]
+        say("Tracing the model")
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.network = Network(model, tuple(part.to(device) for part in self.batches[0]))
+        samples = batches_of(fitted, 1)[: SAMPLES + CHECKS] if calibration else []
+        samples = [tuple(part.clone() for part in sample) for sample in samples]
+        self.bench = Workbench(
+            settings.backend, settings.precision, model, example, samples, settings.device, scratch
+        )
+        has_data = calibration is not None
+        self.chooser = Chooser(settings, self.network, self.batches, has_data, self.bench, say)
+        self.choices, self.handicap = Choices(), 1.0
+        identity = (settings.goal, settings.backend.name, settings.precision, settings.device)
+        self.checkpoint = Checkpoint(
+            (identity, settings.distill_seconds, repr(model), str(self.network.traced.graph)),
+            [*model.state_dict().values(), *fitted],
+        )
+
+    def _choose(self, handicap: float) -> None:
+        self.choices, self.handicap = self.chooser.choose(handicap), handicap
+        self.checkpoint.discard()
+        self.checkpoint.put("choices", (self.choices, handicap))
+
+    def _fitted(self) -> Layers:
+        network, choices = self.network, self.choices
+        if not self.calibration:
+            return weights_only.fitted(
+                network, choices, Meter(self.say, "Fitting", len(choices)).advance
+            )
+        if stored := self.checkpoint.get("fitted", network.device):
+            return stored[1]
+        places = {name: place for place, name in enumerate(network.sites)}
+        layers: dict[str, nn.Module] = {}
+        for place in places.values():
+            layers |= (self.checkpoint.get(f"layer{place}", network.device) or ({}, {}))[1]
+        sensitivity, meter = (
+            self.chooser.sensitivity,
+            Meter(self.say, "Fitting the layers to the data"),
+        )
+        for name, layer in sweep(network, self.batches, sensitivity, choices, dict(layers)):
+            layers[name] = layer
+            self.checkpoint.put(f"layer{places[name]}", layers={name: layer})
+            meter.reach((places[name] + 1) / len(places))
+        self.checkpoint.put("fitted", layers=layers)
+        return layers
+
+    def _distilled(self, fitted: Layers, calibration: Calibration) -> Layers:
+        network, seconds = self.network, self.settings.distill_seconds
+        # A budget that the user gives is used in full.
+        steps = DISTILLATION_STEPS if seconds is None else 10**9
+        done, layers = self.checkpoint.get("distilled", network.device) or (0.0, dict(fitted))
+        meter, saved = Meter(self.say, "Distilling"), time.monotonic()
+        schedule = distil(
+            network, layers, calibration.fitted, steps, seconds or DISTILLATION_SECONDS, done
+        )
+        trained: Layers = layers
+        for done, trained in schedule:
+            meter.reach(done)
+            if done == 1 or time.monotonic() - saved > _SNAPSHOT_SECONDS:
+                self.checkpoint.put("distilled", done, trained)
+                saved = time.monotonic()
+        aside = batches_of(calibration.set_aside, calibration.batch_size)
+        before, after = (held_out_divergence(network, each, aside) for each in (fitted, trained))
+        outcome = "kept" if after < before else "undone"
+        self.notes.append(
+            f"Distillation took the divergence on {len(calibration.set_aside[0])} samples set "
+            f"aside from {before:.3g} to {after:.3g}, and was {outcome}."
+        )
+        return trained if after < before else fitted
+
+    def run(self) -> nn.Module:
+        if stored := self.checkpoint.get("choices", self.network.device):
+            self.say("Resuming an interrupted run")
+            choices, self.handicap = stored[0]
+            self.choices = {name: Choice(*choice) for name, choice in choices.items()}
+        else:
+            self._choose(1.0)
+        layers = self._fitted()
+        if self.handicap == 1 and (shortfall := self.chooser.shortfall(layers)) > 1:
+            self._choose(1.02 * shortfall)
+            layers = self._fitted()
+        if self.calibration and self.settings.distill_seconds != 0:
+            layers = self._distilled(layers, self.calibration)
+        return self.network.assembled(layers)

@@ -1,0 +1,137 @@
+"""What each layer would cost in each form: measured microseconds, or weights."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from torch import nn
+
+from pocketrank.compression.methods import Choice, Table, blank, methods_for
+from pocketrank.compression.network import Site
+from pocketrank.plan import ops
+from pocketrank.tune.timer import Timer
+
+# Kernels work on 8 to 64 channels at once, so ranks in between cost as much as the next one up.
+RANKS = (
+    *(1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 80, 96),
+    *range(128, 512, 32),
+    *range(512, 1024, 64),
+    *range(1024, 4097, 256),
+)
+_LEAST_SHARE, _MOST_SHARE = 1 / 200, 0.92
+_MOST_RANKS = 20
+
+
+@dataclass(frozen=True)
+class Prices:
+    """Per layer: the dense cost, and what each worthwhile choice saves of it."""
+
+    dense: dict[str, float]
+    savings: Table
+
+    @classmethod
+    def of(cls, costs: Mapping[str, tuple[float, Mapping[Choice, float]]]) -> "Prices":
+        savings = {
+            name: {c: dense - cost for c, cost in by_choice.items() if cost < 0.97 * dense}
+            for name, (dense, by_choice) in costs.items()
+        }
+        dense = {name: dense for name, (dense, _) in costs.items()}
+        return cls(dense, {name: saved for name, saved in savings.items() if saved})
+
+    @property
+    def shares(self) -> Table:
+        return {
+            name: {choice: 1 - saved / self.dense[name] for choice, saved in by_choice.items()}
+            for name, by_choice in self.savings.items()
+        }
+
+
+def weight_count(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def _forms(site: Site, cost: Callable[[nn.Module], float]) -> dict[Choice, nn.Module]:
+    """Weightless layers for the choices that are cheaper than dense by `cost`."""
+    forms, dense = {}, cost(site.dense)
+    for method in methods_for(site.dense):
+        found = []
+        for rank in RANKS:
+            layer: Any = blank(site.dense, Choice(method, rank), device="meta")
+            is_clipped = max(layer.rank if isinstance(layer.rank, tuple) else [layer.rank]) < rank
+            if is_clipped or cost(layer) > _MOST_SHARE * dense:
+                break
+            if cost(layer) >= _LEAST_SHARE * dense:
+                found.append((Choice(method, rank), layer))
+        # Of many, keep the highest ranks and every third low one.
+        forms |= dict(found[:-_MOST_RANKS:3] + found[-_MOST_RANKS:])
+    return forms
+
+
+def _program(layer: nn.Module, shape: tuple[int, ...]) -> list[ops.Op]:
+    """The layer as the operations that a probe file is written from."""
+    is_conv = hasattr(layer, "kernel_size")
+    shape = (prod(shape[:-3]), *shape[-3:]) if is_conv else (prod(shape[:-1]), shape[-1])
+    program: list[ops.Op] = [ops.Reshape(shape)]
+    for stage in layer.modules():
+        if not isinstance(stage, nn.Conv2d | nn.Linear):
+            continue
+        weight = ops.Weight((), (), tuple(stage.weight.shape))
+        if isinstance(stage, nn.Linear):
+            program.append(ops.Linear((shape[0], stage.out_features), weight))
+            continue
+        pads = stage._reversed_padding_repeated_twice
+        padding, (height, width) = (pads[2], pads[0]), shape[2:]
+        sides = [
+            (side + 2 * pad - dilation * (size - 1) - 1) // stride + 1
+            for side, pad, dilation, size, stride in zip(
+                (height, width),
+                padding,
+                stage.dilation,
+                stage.kernel_size,
+                stage.stride,
+                strict=True,
+            )
+        ]
+        shape = (shape[0], stage.out_channels, *sides)
+        stride, dilation = (
+            (stage.stride[0], stage.stride[1]),
+            (stage.dilation[0], stage.dilation[1]),
+        )
+        program.append(ops.Conv(shape, weight, stride, padding, dilation, stage.groups))
+    return program
+
+
+def size_prices(sites: Iterable[Site]) -> Prices:
+    return Prices.of(
+        {
+            site.name: (
+                weight_count(site.dense),
+                {c: weight_count(layer) for c, layer in _forms(site, weight_count).items()},
+            )
+            for site in sites
+        }
+    )
+
+
+def _latencies(site: Site, timer: Timer) -> tuple[float, dict[Choice, float]]:
+    def work(layer: nn.Module) -> float:
+        return sum(map(ops.flops, _program(layer, site.input_shape)))
+
+    forms = _forms(site, work)
+    programs = [_program(layer, site.input_shape) for layer in (site.dense, *forms.values())]
+    dense, *times = timer.microseconds(programs) if forms else [None]
+    timed = zip(forms, times, strict=True)
+    return dense or 0.0, {choice: time for choice, time in timed if time is not None}
+
+
+def latency_prices(sites: Iterable[Site], timer: Timer, advance: Callable[[], None]) -> Prices:
+    """Layers of one shape are timed once. A table lookup takes no time worth saving."""
+    timed: dict[object, tuple[float, dict[Choice, float]]] = {}
+    costs = {}
+    for site in sites:
+        if not isinstance(site.dense, nn.Embedding):
+            key = tuple(_program(site.dense, site.input_shape))
+            timed[key] = costs[site.name] = timed.get(key) or _latencies(site, timer)
+        advance()
+    return Prices.of(costs)

@@ -1,0 +1,1 @@
+"""int8 files: preparation on the lowered graph, then each vendor's own quantizer."""

@@ -1,0 +1,32 @@
+"""int8 through ExecuTorch's XNNPACK quantizer."""
+
+from operator import attrgetter
+from typing import Any
+
+import torch
+from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+from pocketrank.int8.recipe import Recipe
+
+
+def quantize(program: ExportedProgram, recipe: Recipe) -> GraphModule:
+    module = program.module(check_guards=False)
+
+    def is_wanted(node: Any) -> bool:
+        weights = [source for source in node.all_input_nodes if source.op == "get_attr"]
+        return not any(recipe.keeps_float(attrgetter(w.target)(module).detach()) for w in weights)
+
+    quantizer = xnnpack.XNNPACKQuantizer()
+    is_dynamic = recipe.mode == "dynamic"
+    config = xnnpack.get_symmetric_quantization_config(is_per_channel=True, is_dynamic=is_dynamic)
+    quantizer.set_global(config).set_filter_function(is_wanted)
+    observed = prepare_pt2e(module, quantizer)
+    # Weights are observed on a run too, so even dynamic int8 needs one.
+    samples = [[*map(torch.from_numpy, sample)] for sample in recipe.samples]
+    for sample in samples or [program.example_inputs[0]]:
+        observed(*sample)
+    quantized: GraphModule = convert_pt2e(observed)
+    return quantized

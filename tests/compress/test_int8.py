@@ -1,0 +1,126 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+import pocketrank
+from checks import FORMATS, assert_close, run_file
+from pocketbench.host import host_runner
+from pocketrank import PocketError
+from pocketrank.backends import BACKENDS
+from pocketrank.backends.processes import new_log
+from pocketrank.int8.prepare import prepare
+from pocketrank.int8.stages import find_stages
+from pocketrank.nn import CPConv2d, LowRankLinear
+from pocketrank.plan.ops import Conv, Linear, Reshape, Weight
+from pocketrank.tune.timer import Timer
+
+RUNTIMES = ["executorch", "litert", "onnx"]
+
+
+def badly_scaled_cp():
+    """The scale of each term sits in its first factor, and is taken out again in its last."""
+    layer, scales = CPConv2d(64, 64, 3, 96, padding=1), torch.logspace(-2, 2, 96)
+    with torch.no_grad():
+        layer.stages[0].weight *= scales[:, None, None, None]
+        layer.stages[2].weight /= scales[:, None, None]
+        layer.bias.normal_()
+    return layer
+
+
+def with_outlier():
+    """One huge weight per row, on an input that is always zero, swamps the first layer's scale."""
+    model = nn.Sequential(nn.Linear(9, 64), nn.ReLU(), LowRankLinear(64, 1024, 48))
+    model[0].weight.data[:, 0] = 60
+    return model, torch.randn(40, 9).index_fill(1, torch.tensor([0]), 0)
+
+
+def test_badly_scaled_cp_terms_are_rebalanced_and_shown_beside_dense(tmp_path):
+    layer, images = badly_scaled_cp(), torch.randn(24, 64, 8, 8)
+    before = copy.deepcopy(layer.state_dict())
+    bundle = pocketrank.export(
+        layer,
+        images[:1],
+        tmp_path,
+        precision="int8",
+        prefer="size",
+        calibration=[images],
+        tune=False,
+    )
+    assert not bundle.manifest.failures
+    assert all(torch.equal(before[key], value) for key, value in layer.state_dict().items())
+    fresh = torch.randn(1, 64, 8, 8)
+    for name in RUNTIMES:
+        ours, dense = (bundle.manifest.file(name, role) for role in ("model", "dense"))
+        assert 1e-3 < dense.error < 0.04
+        assert 1e-3 < ours.error < 0.08
+        assert ours.inputs[0].dtype == ours.outputs[0].dtype == "float32"
+        assert "Static" in ours.notes[0]
+        assert_close(run_file(name, bundle.file(name), [fresh]), layer(fresh), 0.08)
+    for name in FORMATS:
+        assert bundle.manifest.file(name, "dense").bytes < 1.3 * 64 * 64 * 9
+    assert bundle.manifest.file("coreml").status == "converted, not executed"
+
+
+def test_a_sensitive_stage_stays_float_in_a_dynamic_model(tmp_path):
+    model, rows = with_outlier()
+    bundle = pocketrank.export(
+        model, rows[:1], tmp_path, RUNTIMES, "int8", "size", False, calibration=[rows], tune=False
+    )
+    for file in bundle.manifest.files:
+        assert "Dynamic" in file.notes[0]
+        assert "1 of 3 stages stay float for accuracy (weights 64x9)" in file.notes[1]
+        assert 1e-3 < file.error < 0.04
+        assert file.bytes < 1.6 * sum(parameter.numel() for parameter in model.parameters())
+
+
+def test_without_calibration_convs_need_no_ranges(tmp_path):
+    layer = CPConv2d(32, 32, 3, 32, padding=1)
+    bundle = pocketrank.export(
+        layer, torch.randn(1, 32, 8, 8), tmp_path, RUNTIMES, "int8", "size", False, tune=False
+    )
+    loud = 100 * torch.randn(1, 32, 8, 8)
+    for file in bundle.manifest.files:
+        assert "With calibration data" in file.notes[0]
+        assert_close(run_file(file.format, bundle.file(file.format), [loud]), layer(loud), 0.04)
+
+
+def test_rebalancing_keeps_the_function_and_evens_the_channels():
+    layer, images = badly_scaled_cp(), torch.randn(4, 64, 8, 8)
+    lowered = pocketrank.lower(layer, images, prefer="size").graph
+    balanced, _, _ = prepare(lowered, [[images]], True, "litert")
+    assert_close(balanced(images), layer(images))
+    norms = next(iter(find_stages(balanced).values())).weight.flatten(1).norm(dim=1)
+    assert norms.max() < 4 * norms.min()
+
+
+def test_calibration_of_another_shape_is_refused(tmp_path):
+    with pytest.raises(PocketError, match=r"gives inputs of \[\(1, 5\)\]"):
+        pocketrank.export(
+            nn.Linear(4, 4),
+            torch.ones(1, 4),
+            tmp_path / "out",
+            "onnx",
+            "int8",
+            calibration=[torch.ones(9, 5)],
+        )
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("mode", ["static", "dynamic"])
+@pytest.mark.parametrize("name", RUNTIMES)
+def test_int8_probes_run(name, mode):
+    def weight(*shape):
+        return Weight((), (), shape)
+
+    convs = [
+        Reshape((1, 8, 6, 6)),
+        Conv((1, 16, 6, 6), weight(16, 8, 1, 1)),
+        Conv((1, 16, 3, 3), weight(16, 1, 3, 3), (2, 2), (1, 1), groups=16),
+        Conv((1, 8, 3, 3), weight(8, 16, 1, 1)),
+    ]
+    linears = [Reshape((4, 16)), Linear((4, 8), weight(8, 16)), Linear((4, 32), weight(32, 8))]
+    assert all(
+        Timer(BACKENDS[name], host_runner(), new_log(), mode).microseconds([convs, linears], 1)
+    )
