@@ -1,139 +1,158 @@
-"""Checks and times models against their dense baselines."""
+"""Benchmarks bundles and model files, on this machine or on any number of phones at once."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
+from threading import Event
 from typing import Any
 
-from pocketbench import stats
-from pocketbench.accuracy import relative_error
+from pocketbench.android.options import PhoneOptions
 from pocketbench.errors import PocketError
 from pocketbench.formats import FORMATS
-from pocketbench.manifest import size_on_disk
-from pocketbench.protocol import Job, ModelTask, Result, Runner
-from pocketbench.results import Comparison, Measurement, Results
-from pocketbench.runners import open_runner
-from pocketbench.subjects import Contender, Subject, subjects_at
+from pocketbench.jobs import interleaved_job
+from pocketbench.measure import LayerWriter, Trial
+from pocketbench.protocol import Runner
+from pocketbench.races import read_races
+from pocketbench.results import Comparison, Results
+from pocketbench.runners import Devices, Progress, Target, find_targets
+from pocketbench.subjects import Subject, subjects_at
+
+__all__ = ["Extras", "benchmark", "interleaved_job", "run"]
 
 PathLike = str | os.PathLike[str]
 
-ROUNDS = 20
-SLOT_SECONDS = 0.04
-# Idle thread pools spin for a while, and would take cores from the next model's slot.
-SPIN_DOWN_SECONDS = 0.03
 MAX_THREADS = 256
+MAX_SUSTAINED_SECONDS = 1500
+ACCELERATOR_FORMATS = {"gpu": "litert", "xnnpack": "onnx"}
 
 
-def interleaved_job(tasks: Sequence[ModelTask], threads: int, rounds: int = ROUNDS) -> Job:
-    return Job(
-        models=list(tasks),
-        threads=threads,
-        rounds=rounds,
-        slot_seconds=SLOT_SECONDS,
-        pause_seconds=SPIN_DOWN_SECONDS if threads > 1 else 0.0,
-    )
+@dataclass(frozen=True)
+class Extras:
+    """What to do beyond the plain race. With `write_layer`, each layer is timed alone too."""
+
+    accelerator: str | None = None
+    sustained_seconds: float = 0
+    write_layer: LayerWriter | None = None
+    phone: PhoneOptions = field(default_factory=PhoneOptions)
 
 
-def _run(runner: Runner, job: Job, folder: Path, *, fresh_process: bool = False) -> Result:
-    result = runner.run(job, folder, fresh_process=fresh_process)
-    for task, model in zip(job.models, result.models, strict=True):
-        if model.error:
-            raise PocketError(f"{task.path} does not run: {model.error}")
-    return result
+def _check(device: Devices, threads: int, extras: Extras) -> None:
+    if not 1 <= threads <= MAX_THREADS:
+        raise PocketError(f"The thread count must be from 1 to {MAX_THREADS}, not {threads}.")
+    if not 0 <= extras.sustained_seconds <= MAX_SUSTAINED_SECONDS:
+        raise PocketError(f"A sustained run lasts from 0 to {MAX_SUSTAINED_SECONDS} seconds.")
+    if extras.accelerator and extras.accelerator not in ACCELERATOR_FORMATS:
+        raise PocketError(f"The accelerators are {' and '.join(ACCELERATOR_FORMATS)}.")
+    if extras.accelerator and device is None:
+        raise PocketError("An accelerator can be chosen only on a phone. Add --device.")
 
 
-def _checked_error(contender: Contender, cold: Result, folder: Path) -> float | None:
-    if not contender.expected:
-        return None
-    outputs = [tensor.read(folder) for tensor in cold.models[0].output_sets[0]]
-    error = relative_error(outputs, contender.expected)
-    if error > contender.tolerance:
-        raise PocketError(
-            f"{contender.path} gives wrong numbers here (relative error {error:.2g}, "
-            f"limit {contender.tolerance:.2g}), so it was not timed."
-        )
-    return error
-
-
-def _measure(subject: Subject, runner: Runner, comparison: Comparison, folder: Path) -> None:
-    contenders = [subject.model] + ([subject.dense] if subject.dense else [])
-    tasks, cold_runs, errors = [], [], []
-    for contender in contenders:
-        input_sets = [contender.inputs] if contender.inputs else []
-        path = str(contender.path.absolute())
-        tasks.append(ModelTask(format=subject.format, path=path, input_sets=input_sets))
-        # Load time, first run and memory mean something only in a process of their own.
-        job = Job(models=tasks[-1:], threads=comparison.threads)
-        cold_runs.append(_run(runner, job, folder, fresh_process=True))
-        errors.append(_checked_error(contender, cold_runs[-1], folder))
-
-    timed = _run(runner, interleaved_job(tasks, comparison.threads), folder)
-    rounds = [model.rounds_us for model in timed.models]
-    measurements = [
-        Measurement(
-            path=str(contender.path),
-            file_bytes=size_on_disk(contender.path),
-            load_us=cold.models[0].load_us,
-            first_run_us=cold.models[0].first_run_us,
-            median_us=stats.percentile(runs, 50),
-            p90_us=stats.percentile(runs, 90),
-            p99_us=stats.percentile(runs, 99),
-            peak_memory_bytes=cold.peak_memory_bytes,
-            error=error,
-            round_medians_us=list(map(median, runs)),
-        )
-        for contender, cold, error, runs in zip(contenders, cold_runs, errors, rounds, strict=True)
-    ]
-    comparison.runtime_version = timed.runtime_versions[subject.format]
-    comparison.model = measurements[0]
-    if subject.dense:
-        comparison.dense = measurements[1]
-        comparison.speedup = stats.speedup(*rounds)
-    drift = max(map(stats.drift, rounds), key=abs)
-    if abs(drift) > stats.DRIFT_LIMIT:
-        comparison.warnings.append(
-            f"Latency drifted by {drift:+.0%} during the run. Let the device cool and idle."
-        )
-
-
-def compare(subject: Subject, runner: Runner, threads: int) -> Comparison:
-    comparison = Comparison(
-        name=subject.name, format=subject.format, device=runner.name, threads=threads
-    )
+def _fill(
+    entry: Comparison, subject: Subject, runner: Runner, threads: int, extras: Extras
+) -> None:
+    title = FORMATS[subject.format].title
     if not runner.supports(subject.format):
-        comparison.skipped = f"{FORMATS[subject.format].title} does not run on this device."
-        return comparison
-    with TemporaryDirectory(prefix="pocketbench-") as folder:
+        entry.accelerator, entry.skipped = None, f"{title} does not run on this device."
+    elif entry.accelerator and ACCELERATOR_FORMATS[entry.accelerator] != subject.format:
+        entry.accelerator, entry.skipped = None, f"{title} has no {entry.accelerator} option."
+    else:
+        if subject.format == "coreml":
+            entry.threads = None  # Core ML takes no thread count.
+        with TemporaryDirectory(prefix="pocketbench-") as folder:
+            trial = Trial(subject, runner, entry, threads, Path(folder))
+            trial.race()
+            if extras.write_layer:
+                trial.profile(extras.write_layer)
+            if extras.sustained_seconds:
+                trial.sustain(extras.sustained_seconds)
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, PocketError) else f"{type(error).__name__}: {error}"
+
+
+def _compare_on(
+    target: Target, subjects: Sequence[Subject], threads: int, extras: Extras, say: Progress
+) -> list[Comparison]:
+    """Any failure is recorded, not raised: it must not cost other results."""
+    entries = [
+        Comparison(
+            name=subject.name,
+            format=subject.format,
+            device=target.name,
+            serial=target.serial,
+            threads=threads,
+            accelerator=extras.accelerator,
+        )
+        for subject in subjects
+    ]
+    with ExitStack() as stack:
         try:
-            _measure(subject, runner, comparison, Path(folder))
-        except PocketError as error:
-            comparison.failure = str(error)
-    return comparison
+            runner = stack.enter_context(target.open(say))
+        except Exception as error:
+            return [entry.model_copy(update={"failure": _cause(error)}) for entry in entries]
+        for entry, subject in zip(entries, subjects, strict=True):
+            say(f"Timing {subject.name} in {FORMATS[subject.format].title}")
+            try:
+                _fill(entry, subject, runner, threads, extras)
+            except Exception as error:
+                entry.failure = _cause(error)
+    return entries
+
+
+def _compare_everywhere(
+    targets: Sequence[Target],
+    subjects: Sequence[Subject],
+    threads: int,
+    extras: Extras,
+    progress: Progress,
+) -> list[Comparison]:
+    if len(targets) == 1:
+        return _compare_on(targets[0], subjects, threads, extras, progress)
+    abandoned = Event()
+
+    def compare(target: Target) -> list[Comparison]:
+        def say(step: str) -> None:
+            if abandoned.is_set():
+                raise PocketError("Interrupted.")
+            progress(f"{target.serial}: {step}")
+
+        return _compare_on(target, subjects, threads, extras, say)
+
+    # Its threads are daemons, so Ctrl-C does not wait for the slowest phone.
+    with ThreadPool(len(targets)) as pool:
+        try:
+            return [entry for entries in pool.map(compare, targets, 1) for entry in entries]
+        finally:
+            abandoned.set()
 
 
 def benchmark(
     paths: PathLike | Iterable[PathLike],
-    device: str | None = None,
+    device: Devices = None,
     threads: int = 1,
-    progress: Callable[[str], object] = lambda _: None,
+    progress: Progress = lambda _: None,
+    extras: Extras | None = None,
 ) -> Results:
-    if not 1 <= threads <= MAX_THREADS:
-        raise PocketError(f"The thread count must be from 1 to {MAX_THREADS}, not {threads}.")
-    if isinstance(paths, str | os.PathLike):
-        paths = [paths]
-    subjects = [subject for path in paths for subject in subjects_at(Path(path))]
-    comparisons = []
-    with open_runner(device) as runner:
-        for subject in subjects:
-            progress(f"Timing {subject.name} in {FORMATS[subject.format].title}")
-            comparisons.append(compare(subject, runner, threads))
+    """A `.json` path is a race that a demo app shared; it is read back, not run."""
+    extras = extras or Extras()
+    _check(device, threads, extras)
+    given = list(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    shared = [path for path in given if path.suffix.lower() == ".json" and path.is_file()]
+    comparisons = [entry for path in shared for entry in read_races(path)]
+    subjects = [subject for path in given if path not in shared for subject in subjects_at(path)]
+    if subjects:
+        targets = find_targets(device, extras.phone)
+        comparisons += _compare_everywhere(targets, subjects, threads, extras, progress)
     return Results(comparisons=comparisons)
 
 
 def run(
-    paths: PathLike | Iterable[PathLike], device: str | None = None, threads: int = 1
+    paths: PathLike | Iterable[PathLike], device: Devices = None, threads: int = 1
 ) -> dict[str, Any]:
     """Benchmark bundles or model files, and return what `pocketrank bench --json` prints."""
     return benchmark(paths, device, threads).model_dump(mode="json")

@@ -2,6 +2,7 @@
 
 A runner is handed the path of `job.json`. Paths in a job are absolute or relative to its folder.
 The runner writes its outputs and `result.json` there, and last of all `done`, holding the job's id.
+Started without a path, it reads one per line of standard input, and answers each with a line.
 """
 
 from pathlib import Path
@@ -40,17 +41,21 @@ class ModelTask(BaseModel):
     """One model to load. It runs once on each input set, and is timed on the last.
 
     With no input set, the runner makes one from the shapes that the model declares.
+    With no accelerator, it uses the runtime's default, which is the CPU for all but Core ML.
     """
 
     format: str
     path: str
+    accelerator: str | None = None
     input_sets: list[list[TensorFile]] = Field(default_factory=list)
 
 
 class Job(BaseModel):
     """In each round every model runs once untimed, then timed for `slot_seconds`.
 
-    Odd rounds take the models in reverse, so that drift favours none of them.
+    Odd rounds take the models in reverse, so that drift favours none of them. Before the first,
+    the models take turns for `warmup_seconds`. A slot ends early at `max_runs_per_slot`, unless
+    `fill_slots` keeps the model running, unrecorded.
     """
 
     protocol: int = PROTOCOL_VERSION
@@ -61,6 +66,8 @@ class Job(BaseModel):
     slot_seconds: float = 0.0
     max_runs_per_slot: int = 500
     pause_seconds: float = 0.0
+    warmup_seconds: float = 0.0
+    fill_slots: bool = False
 
 
 class ModelResult(BaseModel):
@@ -71,12 +78,22 @@ class ModelResult(BaseModel):
     output_sets: list[list[TensorFile]] = Field(default_factory=list)
 
 
+class Conditions(BaseModel):
+    """The state of a phone around a timed job. The host adds it; what it cannot read is None."""
+
+    affinity: str
+    start_celsius: float | None
+    end_celsius: float | None
+    warnings: list[str] = Field(default_factory=list)
+
+
 class Result(BaseModel):
     """`peak_memory_bytes` is the growth of the runner's resident memory during the job."""
 
     models: list[ModelResult]
     runtime_versions: dict[str, str]
     peak_memory_bytes: int
+    conditions: Conditions | None = None
 
 
 class Runner(Protocol):

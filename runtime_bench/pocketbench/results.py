@@ -1,14 +1,30 @@
 """What a benchmark reports. `bench --json` prints these."""
 
+from collections.abc import Sequence
+from statistics import median
+from typing import Any, Self
+
 from pydantic import BaseModel, Field
 
-from pocketbench.stats import Speedup
+from pocketbench import stats
+from pocketbench.protocol import Conditions
+from pocketbench.stats import Rounds, Speedup
 
 RESULTS_VERSION = 1
+EMULATOR_WARNING = "This is an emulator: its times say nothing about a phone's."
+
+
+class Sustained(BaseModel):
+    """A model run without rest. `slowdown` is its last third against its first window."""
+
+    window_seconds: float
+    window_medians_us: list[float]
+    slowdown: float
+    conditions: Conditions | None
 
 
 class Measurement(BaseModel):
-    """`peak_memory_bytes` is what loading and running add to a fresh process."""
+    """`peak_memory_bytes` is what loading and running add to a fresh process. Apps have none."""
 
     path: str
     file_bytes: int
@@ -17,9 +33,30 @@ class Measurement(BaseModel):
     median_us: float
     p90_us: float
     p99_us: float
-    peak_memory_bytes: int
+    peak_memory_bytes: int | None
     error: float | None
     round_medians_us: list[float]
+    sustained: Sustained | None = None
+
+    @classmethod
+    def from_rounds(cls, rounds: Rounds, **fields: Any) -> Self:
+        return cls(
+            median_us=stats.percentile(rounds, 50),
+            p90_us=stats.percentile(rounds, 90),
+            p99_us=stats.percentile(rounds, 99),
+            round_medians_us=list(map(median, rounds)),
+            **fields,
+        )
+
+
+class LayerTiming(BaseModel):
+    """One layer alone, in fp32. `note` says why a time is missing."""
+
+    name: str
+    lowered_us: float | None = None
+    dense_us: float | None = None
+    speedup: Speedup | None = None
+    note: str | None = None
 
 
 class Comparison(BaseModel):
@@ -28,14 +65,29 @@ class Comparison(BaseModel):
     name: str
     format: str
     device: str
-    threads: int
+    serial: str | None = None
+    threads: int | None
+    accelerator: str | None = None
     runtime_version: str | None = None
     model: Measurement | None = None
     dense: Measurement | None = None
     speedup: Speedup | None = None
+    layers: list[LayerTiming] = Field(default_factory=list)
+    conditions: Conditions | None = None
     warnings: list[str] = Field(default_factory=list)
     skipped: str | None = None
     failure: str | None = None
+
+    def conclude(self, measurements: Sequence[Measurement], rounds: Sequence[Rounds]) -> None:
+        """Record the model's times, then its baseline's if it has one, and what they show."""
+        self.model = measurements[0]
+        if len(measurements) > 1:
+            self.dense, self.speedup = measurements[1], stats.speedup(*rounds)
+        drift = max(map(stats.drift, rounds), key=abs)
+        if abs(drift) > stats.DRIFT_LIMIT:
+            self.warnings.append(
+                f"Latency drifted by {drift:+.0%} during the run. Let the device cool and idle."
+            )
 
 
 class Results(BaseModel):

@@ -41,3 +41,9 @@ def drift(rounds: Rounds) -> float:
     medians = _log_medians(rounds)
     third = max(1, len(medians) // 3)
     return float(np.exp(np.median(medians[-third:]) - np.median(medians[:third])) - 1)
+
+
+def slowdown(rounds: Rounds) -> float:
+    """How much slower the last third ran than the first round, before any heat built up."""
+    medians = _log_medians(rounds)
+    return float(np.exp(np.median(medians[-max(1, len(medians) // 3) :]) - medians[0]) - 1)

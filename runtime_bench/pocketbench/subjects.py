@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pocketbench.errors import PocketError
 from pocketbench.formats import FORMATS, format_of
-from pocketbench.manifest import ModelFile, Port, TensorSpec, read_manifest
+from pocketbench.manifest import LayerRecord, ModelFile, Port, TensorSpec, read_manifest
 from pocketbench.protocol import Array, TensorFile
 
 
@@ -21,10 +21,14 @@ class Contender:
 
 @dataclass(frozen=True)
 class Subject:
+    """`exported_for` is the version of the runtime that the exporter checked the files in."""
+
     name: str
     format: str
     model: Contender
     dense: Contender | None = None
+    exported_for: str | None = None
+    layers: list[LayerRecord] = field(default_factory=list)
 
 
 def _as_declared(bundle: Path, ports: list[Port], specs: list[TensorSpec]) -> list[TensorFile]:
@@ -48,7 +52,10 @@ def _bundle_subjects(bundle: Path) -> list[Subject]:
         model, dense = manifest.file(name), manifest.file(name, "dense")
         if model:
             baseline = contender(dense) if dense else None
-            found.append(Subject(manifest.name, name, contender(model), baseline))
+            version = manifest.versions.get(FORMATS[name].runtime_package)
+            found.append(
+                Subject(manifest.name, name, contender(model), baseline, version, manifest.layers)
+            )
     return found
 
 

@@ -9,7 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from pocketbench.formats import FORMATS
-from pocketbench.results import Comparison, Measurement, Results
+from pocketbench.protocol import Conditions
+from pocketbench.results import Comparison, Measurement, Results, Sustained
 from pocketbench.stats import Speedup
 
 
@@ -19,6 +20,10 @@ def duration_text(microseconds: float) -> str:
     return (
         f"{microseconds / 1e3:.3g} ms" if microseconds < 999_500 else f"{microseconds / 1e6:.3g} s"
     )
+
+
+def celsius_text(celsius: float | None) -> str:
+    return "unknown" if celsius is None else f"{celsius:.1f} °C"
 
 
 def speedup_text(speedup: Speedup) -> str:
@@ -39,32 +44,76 @@ def plain_table(title: str, left: list[str], right: list[str]) -> Table:
 
 
 def _cells(entry: Measurement) -> list[str]:
-    times = (entry.load_us, entry.first_run_us, entry.median_us, entry.p90_us)
-    return [
-        *map(duration_text, times),
-        *map(size_text, (entry.peak_memory_bytes, entry.file_bytes)),
-    ]
+    times = (entry.load_us, entry.first_run_us, entry.median_us, entry.p90_us, entry.p99_us)
+    memory = "-" if entry.peak_memory_bytes is None else size_text(entry.peak_memory_bytes)
+    return [*map(duration_text, times), memory, size_text(entry.file_bytes)]
+
+
+def _heat_text(conditions: Conditions) -> str:
+    readings = map(celsius_text, (conditions.start_celsius, conditions.end_celsius))
+    return f"temperature {' to '.join(dict.fromkeys(readings))}"
+
+
+def _sustained_text(run: Sustained) -> str:
+    medians = run.window_medians_us
+    moments = sorted({round(quarter * (len(medians) - 1) / 4) for quarter in range(5)})
+    course = ", ".join(
+        f"{duration_text(medians[moment])} at {(moment + 1) * run.window_seconds:.0f} s"
+        for moment in moments
+    )
+    heat = f", {_heat_text(run.conditions)}" if run.conditions else ""
+    return f"{course}; latency {run.slowdown:+.0%}{heat}"
 
 
 def _verdicts(entry: Comparison) -> list[str]:
-    speed = entry.speedup and speedup_text(entry.speedup)
-    return [line for line in (speed, entry.skipped, entry.failure, *entry.warnings) if line]
+    lines = [entry.speedup and speedup_text(entry.speedup), entry.skipped, entry.failure]
+    if entry.conditions:
+        lines.append(f"{entry.conditions.affinity}, {_heat_text(entry.conditions)}")
+    for label, measurement in (("sustained", entry.model), ("dense, sustained", entry.dense)):
+        if measurement and measurement.sustained:
+            lines.append(f"{label}: {_sustained_text(measurement.sustained)}")
+    return [line for line in (*lines, *entry.warnings) if line]
+
+
+def _runtime_title(entry: Comparison) -> str:
+    return FORMATS[entry.format].title + (f" ({entry.accelerator})" if entry.accelerator else "")
+
+
+def _heading(entry: Comparison) -> str:
+    serial = f" [{entry.serial}]" if entry.serial else ""
+    threads = f", {entry.threads} thread{'s' * (entry.threads > 1)}" if entry.threads else ""
+    return f"{entry.name} on {entry.device}{serial}{threads}"
+
+
+def _layer_table(entry: Comparison) -> Table:
+    table = plain_table(
+        f"Each layer alone in {_runtime_title(entry)}, fp32",
+        ["layer"],
+        ["dense", "lowered", "speed-up (95% interval)"],
+    )
+    for layer in entry.layers:
+        times = [
+            duration_text(time) if time else "-" for time in (layer.dense_us, layer.lowered_us)
+        ]
+        gain = layer.speedup
+        verdict = f"{gain.ratio:.2f}x ({gain.low:.2f} to {gain.high:.2f})" if gain else layer.note
+        table.add_row(Text(layer.name), *times, Text(verdict or ""))
+    return table
 
 
 def print_results(results: Results, console: Console) -> None:
-    for (name, device, threads), group in groupby(
-        results.comparisons, lambda entry: (entry.name, entry.device, entry.threads)
-    ):
+    for heading, group in groupby(results.comparisons, _heading):
+        entries = list(group)
         table = plain_table(
-            f"{name} on {device}, {threads} thread{'s' * (threads > 1)}",
-            ["runtime"],
-            ["load", "first run", "median", "p90", "memory", "file"],
+            heading, ["runtime"], ["load", "first run", "median", "p90", "p99", "memory", "file"]
         )
-        lines = []
-        for entry in group:
-            title = FORMATS[entry.format].title
-            for label, measurement in ((title, entry.model), ("  dense", entry.dense)):
-                if measurement:
-                    table.add_row(label, *_cells(measurement))
-            lines += [f"{title}: {line}" for line in _verdicts(entry)]
-        console.print(table, Text(""), *map(Text, lines), Text(""), sep="\n")
+        for entry in entries:
+            for label, times in ((_runtime_title(entry), entry.model), ("  dense", entry.dense)):
+                if times:
+                    table.add_row(Text(label), *_cells(times))
+        lines = [f"{_runtime_title(e)}: {line}" for e in entries for line in _verdicts(e)]
+        top = table if table.rows else Text(heading)
+        console.print(top, Text(""), *map(Text, lines), Text(""), sep="\n")
+        for entry in entries:
+            if entry.layers:
+                console.print(_layer_table(entry), Text(""), sep="\n")

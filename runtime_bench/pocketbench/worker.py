@@ -41,6 +41,8 @@ def _made_up_input(spec: InputSpec) -> Array:
 def _load_and_run(
     task: ModelTask, threads: int, folder: Path, label: str, result: ModelResult
 ) -> Inference:
+    if task.accelerator:
+        raise ValueError(f"This runner has no accelerator named {task.accelerator}.")
     load = engine_class(task.format)
     started = perf_counter()
     engine = load(folder / task.path, threads)
@@ -76,7 +78,10 @@ def _time_slot(infer: Inference, job: Job) -> list[float]:
         ended = perf_counter()
         runs.append(round((ended - started) * 1e6, 3))
         if ended >= deadline or len(runs) >= job.max_runs_per_slot:
-            return runs
+            break
+    while job.fill_slots and perf_counter() < deadline:
+        infer()
+    return runs
 
 
 def _peak_resident_bytes() -> int:
@@ -105,6 +110,11 @@ def run_job(job_file: Path) -> None:
             loaded.append((infer, result))
         except Exception as error:
             result.error = str(error).strip() or type(error).__name__
+
+    warm_at = perf_counter() + job.warmup_seconds
+    while loaded and perf_counter() < warm_at:
+        for infer, _ in loaded:
+            infer()
 
     gc.disable()
     for round_number in range(job.rounds):

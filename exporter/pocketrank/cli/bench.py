@@ -1,28 +1,66 @@
 """`pocketrank bench`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
+from pocketbench.android.options import DEFAULT_TIMEOUT_SECONDS, PhoneOptions
 from pocketrank.cli import options
+from pocketrank.cli.devices import AdbServer
 from pocketrank.cli.terminal import console, progress
 
 
 def bench(
-    paths: Annotated[list[Path], Argument(help="Bundles, or plain model files.")],
+    paths: Annotated[
+        list[Path], Argument(help="Bundles, plain model files, or races that a demo app shared.")
+    ],
+    device: Annotated[
+        list[str] | None,
+        Option(
+            help="A phone's serial, `all`, or `android` for the only one. Repeat for more.",
+            show_default="this machine",
+        ),
+    ] = None,
     threads: Annotated[int, Option(help="Threads for each runtime.")] = 1,
+    profile: Annotated[
+        bool, Option("--profile", help="Also time each factorized layer against its dense form.")
+    ] = False,
+    sustained: Annotated[
+        float, Option(metavar="SECONDS", help="Also run each model this long, to show throttling.")
+    ] = 0,
+    accelerator: Annotated[
+        Literal["gpu", "xnnpack"] | None,
+        Option(help="On a phone: LiteRT on the GPU, or ONNX Runtime on XNNPACK."),
+    ] = None,
+    adb_server: AdbServer = None,
+    runner: Annotated[
+        str | None,
+        Option(envvar="POCKETRANK_RUNNER", metavar="APK", help="A prebuilt runner for the phone."),
+    ] = None,
+    keep_files: Annotated[
+        bool, Option("--keep-files", help="Leave files on the phone, so the next run pushes less.")
+    ] = False,
+    timeout: Annotated[
+        int, Option(min=1, max=86_400, help="Seconds that a job on a phone may overrun.")
+    ] = DEFAULT_TIMEOUT_SECONDS,
     as_json: options.Json = False,
 ) -> None:
-    """Time models against their dense baselines."""
-    from pocketbench.bench import benchmark
+    """Time models against their dense baselines, here or on phones."""
+    from pocketbench.bench import Extras, benchmark
     from pocketbench.table import print_results
 
+    write_layer = None
+    if profile:
+        from pocketrank.layer_files import write_layer
+    phone = PhoneOptions(adb_server, runner, keep_files, timeout)
+    extras = Extras(accelerator, sustained, write_layer, phone)
     with progress() as show:
-        results = benchmark(paths, threads=threads, progress=show)
+        results = benchmark(paths, device or None, threads, show, extras)
     if as_json:
         print(results.model_dump_json(indent=1))
     else:
         print_results(results, console())
-    if any(comparison.failure for comparison in results.comparisons):
+    entries = results.comparisons
+    if any(entry.failure for entry in entries) or not any(entry.model for entry in entries):
         raise Exit(1)

@@ -1,0 +1,37 @@
+package dev.pocketrank.demo
+
+import android.content.pm.PackageManager
+import androidx.test.platform.app.InstrumentationRegistry
+import org.junit.Assert.assertEquals
+import org.junit.Assert.assertFalse
+import org.junit.Assert.assertNull
+import org.junit.Assert.assertTrue
+import org.junit.Assume.assumeNotNull
+import org.junit.Test
+
+/** Runs the packaged bundle in the real runtimes, on a phone or an emulator. */
+class BundleTest {
+    private val context = InstrumentationRegistry.getInstrumentation().targetContext
+    private val bundle = installBundle(context)
+    private val backends = bundle.backends.filter { it.accelerator != "gpu" }
+
+    @Test
+    fun everyFileGivesTheReferenceOutputs() {
+        assertTrue(backends.isNotEmpty())
+        for (backend in backends) assertNull(backend.title, race(bundle, backend).failure)
+    }
+
+    @Test
+    fun theRuntimesAgreeOnAPhoto() {
+        assumeNotNull(bundle.image)
+        val photo = Photo(64, 48, IntArray(64 * 48) { it * 0x010305 })
+        val best = backends.map { classify(bundle, it, photo)[0].probability }
+        for (probability in best) assertEquals(best[0], probability, 0.05)
+    }
+
+    @Test
+    fun theAppCannotReachTheNetwork() {
+        val info = context.packageManager.getPackageInfo(context.packageName, PackageManager.GET_PERMISSIONS)
+        assertFalse("android.permission.INTERNET" in info.requestedPermissions.orEmpty())
+    }
+}

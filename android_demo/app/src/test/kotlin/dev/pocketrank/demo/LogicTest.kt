@@ -1,0 +1,63 @@
+package dev.pocketrank.demo
+
+import dev.pocketrank.runner.DType
+import dev.pocketrank.runner.Tensor
+import dev.pocketrank.runner.TensorSpec
+import kotlin.math.ln
+import kotlin.random.Random
+import org.junit.Assert.assertArrayEquals
+import org.junit.Assert.assertEquals
+import org.junit.Assert.assertThrows
+import org.junit.Rule
+import org.junit.Test
+import org.junit.rules.TemporaryFolder
+
+class LogicTest {
+    @get:Rule
+    val folder = TemporaryFolder()
+
+    private fun tensors(vararg values: Double) =
+        listOf(Tensor(TensorSpec(listOf(values.size), DType.FLOAT32)).fill(values::get))
+
+    @Test
+    fun aPlainPhotoOfAnySizeKeepsItsColour() {
+        val random = Random(0)
+        repeat(30) {
+            val (width, height) = List(2) { random.nextInt(1, 70) }
+            val photo = Photo(width, height, IntArray(width * height) { 0xFFFF0033.toInt() })
+            val filter = listOf("nearest", "bilinear", "bicubic").random(random)
+            val half = List(3) { 0.5 }
+            val settings = ImageSettings(5, 7, 0.875, filter, half, half, listOf(), true)
+            val expected = DoubleArray(5 * 7 * 3) { listOf(1.0, -1.0, -0.6)[it % 3] }
+            assertArrayEquals(expected, preprocess(photo, settings), 1e-9)
+        }
+    }
+
+    @Test
+    fun logitsBecomeRankedProbabilities() {
+        val guesses = topGuesses(listOf(1000.0, 1000 + ln(3.0)), listOf("cat"))
+        assertEquals(listOf("class 1", "cat"), guesses.map { it.label })
+        assertEquals(0.75, guesses[0].probability, 1e-9)
+    }
+
+    @Test
+    fun probabilitiesGetNoSecondSoftmax() {
+        assertEquals(0.9, topGuesses(listOf(0.1, 0.9), listOf())[0].probability, 1e-9)
+    }
+
+    @Test
+    fun theErrorIsRelativeAndNoStrayValueEscapesIt() {
+        val wrong = Double.POSITIVE_INFINITY
+        assertEquals(0.2, relativeError(tensors(3.0, 5.0), tensors(3.0, 4.0)), 1e-9)
+        assertEquals(0.0, relativeError(tensors(-wrong, 4.0), tensors(-wrong, 4.0)), 0.0)
+        assertEquals(wrong, relativeError(tensors(Double.NaN), tensors(4.0)), 0.0)
+        assertEquals(wrong, relativeError(tensors(4.0, 4.0), tensors(4.0)), 0.0)
+        assertEquals(wrong, relativeError(listOf(), tensors(4.0)), 0.0)
+    }
+
+    @Test
+    fun aNewerBundleIsRefused() {
+        folder.newFile(MANIFEST_FILE).writeText("""{"format_version": 2}""")
+        assertThrows(IllegalArgumentException::class.java) { ModelBundle(folder.root) }
+    }
+}

@@ -1,0 +1,60 @@
+"""`pocketrank app`: a demo project with a bundle inside."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from pocketbench.errors import PocketError
+from pocketbench.manifest import MANIFEST_FILE, ModelFile, Port, read_manifest
+from pocketbench.templates import copy_template
+from pocketrank.bundle.folder import staged
+
+# An APK is a zip file without 64-bit offsets, and installs fail well before its end.
+MAX_BYTES = 2 * 10**9
+
+
+@dataclass(frozen=True)
+class Platform:
+    formats: tuple[str, ...]
+    bundle_folder: str
+    next_step: str
+
+
+PLATFORMS = {
+    "android": Platform(
+        ("executorch", "litert", "onnx"),
+        "app/src/main/assets/bundle",
+        "Open it in Android Studio and run `app`, or run `gradle :app:installDebug` in it.",
+    ),
+    "ios": Platform(
+        ("coreml",),
+        "ModelBundle",
+        "Open PocketrankDemo.xcodeproj in Xcode 16 or later, choose your signing team, and run.",
+    ),
+}
+
+
+def write_app(platform_name: str, bundle: Path, out: Path) -> None:
+    """The project is the template unchanged: the app learns all about the model at run time."""
+    platform, manifest = PLATFORMS[platform_name], read_manifest(bundle)
+    if not any(map(manifest.file, platform.formats)):
+        raise PocketError(
+            f"{bundle} has no model that the {platform_name} app runs. "
+            f"Export it with --to {','.join(platform.formats)}."
+        )
+    manifest.files = [entry for entry in manifest.files if entry.format in platform.formats]
+    if sum(entry.bytes for entry in manifest.files) > MAX_BYTES:
+        raise PocketError("The models exceed an app's 2 GB. Export one format, or --no-baseline.")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise PocketError(f"{out} exists and is not empty. Choose a new folder.")
+    with staged(out) as draft:
+        copy_template(platform_name, draft)
+        packaged = draft / platform.bundle_folder
+        members: list[Port | ModelFile] = [*manifest.inputs, *manifest.outputs, *manifest.files]
+        for entry in members:
+            source = (bundle / entry.path).resolve()
+            target = packaged / source.relative_to(bundle.resolve())
+            target.parent.mkdir(parents=True, exist_ok=True)
+            (shutil.copytree if source.is_dir() else shutil.copyfile)(source, target)
+            entry.path = target.relative_to(packaged).as_posix()
+        (packaged / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")

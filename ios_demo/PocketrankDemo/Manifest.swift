@@ -1,0 +1,43 @@
+// The parts of manifest.json that the app reads. Keys are converted from snake case.
+
+struct TensorSpec: Decodable {
+    let shape: [Int]
+    let dtype: String
+}
+
+struct Port: Decodable {
+    let name: String
+    let path: String
+    let dtype: String
+    let layout: String
+}
+
+/// `inputs` and `outputs` are as this file declares them, which can differ from the ports.
+struct ModelFile: Decodable {
+    let format: String
+    let role: String
+    let path: String
+    let bytes: Int
+    let inputs: [TensorSpec]
+    let outputs: [TensorSpec]
+    let tolerance: Double
+}
+
+struct ImageClassifier: Decodable {
+    let height: Int
+    let width: Int
+    let cropShare: Double
+    let interpolation: String
+    let mean: [Double]
+    let std: [Double]
+    let labels: [String]
+}
+
+struct Manifest: Decodable {
+    let formatVersion: Int
+    let name: String
+    let inputs: [Port]
+    let outputs: [Port]
+    let files: [ModelFile]
+    let imageClassifier: ImageClassifier?
+}

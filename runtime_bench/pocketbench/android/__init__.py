@@ -1,0 +1,1 @@
+"""Runs jobs on Android phones, through adb."""
