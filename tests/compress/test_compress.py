@@ -210,6 +210,26 @@ def test_a_text_model_goes_from_a_tsv_file_to_a_bundle(tmp_path):
     assert_close(run_file("onnx", tmp_path / "out/model.onnx", inputs), loaded(*inputs))
 
 
+class Attending(nn.Module):
+    """The stock encoder reads its linear layers' weights itself, and an LSTM stays as it is."""
+
+    def __init__(self):
+        super().__init__()
+        self.recurrent = nn.LSTM(8, 16, batch_first=True)
+        self.encoder = nn.TransformerEncoderLayer(16, 2, 512, batch_first=True)
+
+    def forward(self, steps):
+        return self.encoder(self.recurrent(steps)[0])
+
+
+def test_a_sequence_model_with_stock_layers_compresses():
+    model, steps = Attending().eval(), torch.randn(100, 5, 8)
+    result = pocketrank.compress(model, [steps[4:]], size_ratio=1.2, **QUIET)
+    assert isinstance(result.encoder.linear1, FactorizedLayer)
+    with torch.no_grad():
+        assert_close(result(steps[:4]), model(steps[:4]), 0.1)
+
+
 class Unusual(nn.Module):
     def __init__(self):
         super().__init__()

@@ -75,8 +75,22 @@ def test_a_sensitive_stage_stays_float_in_a_dynamic_model(tmp_path):
         assert file.bytes < 1.6 * sum(parameter.numel() for parameter in model.parameters())
 
 
+def test_a_sensitive_conv_stays_float_in_a_static_model_with_batch_norm(tmp_path):
+    model = nn.Sequential(nn.Conv2d(4, 16, 1), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 32, 3))
+    model[0].weight.data[:, 0] = 100
+    model[1].running_var.uniform_(0.5, 2)
+    images = torch.randn(24, 4, 8, 8).index_fill(1, torch.tensor([0]), 0)
+    bundle = pocketrank.export(
+        model, images[:1], tmp_path, RUNTIMES, "int8", calibration=[images], tune=False
+    )
+    for file in bundle.manifest.files:
+        assert "(weights 16x4x1x1)" in file.notes[1]
+        assert 1e-3 < file.error < 0.06
+
+
 def test_without_calibration_convs_need_no_ranges(tmp_path):
-    layer = CPConv2d(32, 32, 3, 32, padding=1)
+    head = nn.Sequential(nn.ReLU(), nn.AvgPool2d(4), nn.Flatten(), nn.Linear(128, 32))
+    layer = nn.Sequential(nn.Linear(8, 8), CPConv2d(32, 32, 3, 32, padding=1), head)
     bundle = pocketrank.export(
         layer, torch.randn(1, 32, 8, 8), tmp_path, RUNTIMES, "int8", "size", False, tune=False
     )

@@ -35,6 +35,8 @@ class FileOrder:
     # Real inputs, from which int8 takes its ranges.
     samples: Sequence[Sequence[Tensor]] = ()
     must_match: bool = True
+    # False for stand-in weights, whose errors say nothing about which stages should stay float.
+    is_fitted: bool = True
 
     @property
     def relative_path(self) -> str:
@@ -60,7 +62,7 @@ def _convert_and_read(backend: Backend, parcel: Path) -> Contents:
 def _specs(tensors: list[Tensor], declared: list[TensorSpec]) -> list[TensorSpec]:
     """Shapes are the example's, since a file with a dynamic batch declares a bound or nothing."""
     pairs = zip(tensors, declared, strict=True)
-    return [TensorSpec(shape=list(tensor.shape), dtype=spec.dtype) for tensor, spec in pairs]
+    return [spec.model_copy(update={"shape": list(tensor.shape)}) for tensor, spec in pairs]
 
 
 def _notes(order: FileOrder, contents: Contents) -> list[str]:
@@ -87,7 +89,9 @@ def make_file(order: FileOrder, bundle: Path, log: Path) -> ModelFile:
     if order.precision == "int8":
         real = [[*map(interface.present, sample)] for sample in order.samples]
         samples = real or [case.inputs for case in cases]
-        lowered, recipe, int8_notes = prepare(lowered, samples, bool(real), backend.name)
+        lowered, recipe, int8_notes = prepare(
+            lowered, samples, bool(real), backend.name, order.is_fitted
+        )
     with TemporaryDirectory(dir=bundle) as scratch:
         path, parcel = Path(scratch, f"model{backend.format.suffix}"), Path(scratch, "parcel")
         names = trace.input_names, output_names(cases[0])

@@ -94,6 +94,8 @@ def _start(
     first = tuple(part[:1].clone() for part in split.fitted)
     run = Compression(model, split, first, settings, scratch, say)
     run.notes += data.notes
+    if example and len(example[0]) > 1:
+        run.notes.append("Ranks were timed, and files written, for one sample at a time.")
     if len(samples[0]) < data.size:
         run.notes.append(f"{len(samples[0])} of {data.size} calibration samples were used.")
     if data.size < AMPLE_SAMPLES:

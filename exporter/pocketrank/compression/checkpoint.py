@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pocketbench.cache import cache_folder
 from pocketbench.errors import PocketError
 from pocketrank import structure
-from pocketrank.cache import cache_folder
 from pocketrank.compression.network import Layers
 from pocketrank.saving import read_tensors, write_tensors
 from pocketrank.version import __version__

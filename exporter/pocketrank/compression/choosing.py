@@ -123,7 +123,7 @@ class Chooser:
 
     def _ratio(self, layers: Layers, are_fitted: bool = False) -> float:
         settings, model = self.settings, self.network.assembled(layers)
-        file = self.bench.export(model, settings.precision, calibrated=are_fitted)
+        file = self.bench.export(model, settings.precision, are_fitted)
         dense = self.bench.dense_file(settings.precision)
         if settings.goal.speedup:
             ratio = stats.speedup(*self.bench.race(settings.backend.name, [file, dense])[0]).ratio

@@ -17,8 +17,8 @@ from pocketrank.compression.pricing import weight_count
 from pocketrank.compression.workbench import Workbench
 
 # Timings vary from run to run, so a speed-up must clear its goal by a little.
-_SPEED_MARGIN, _SIZE_MARGIN, _SLACK = 1.02, 1.002, 1.04
-_ROUNDS, _MOST_ROUNDS = 3, 7
+_SPEED_MARGIN, _SIZE_MARGIN, _SLACK = 1.015, 1.002, 1.025
+_ROUNDS, _MOST_ROUNDS = 4, 7
 
 
 def settle(

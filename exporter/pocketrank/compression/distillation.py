@@ -10,12 +10,14 @@ import torch
 from torch import Tensor, fx, nn
 
 from pocketrank.compression.augment import augmented
-from pocketrank.compression.fidelity import divergence
+from pocketrank.compression.fidelity import are_scores, divergence
 from pocketrank.compression.network import Cursor, Layers, Network
 from pocketrank.compression.optimizer import Optimizer
 from pocketrank.data.dataset import Batch
 
-STEP, FEATURES = 0.1, 1.0
+# The first step's length, as a share of one that would double the loss.
+_STEP = 0.12
+_FEATURE_SHARE = 0.5
 
 
 def _last_feature_map(network: Network) -> fx.Node | None:
@@ -44,7 +46,7 @@ def _loss(outputs: Sequence[Tensor], targets: Sequence[Tensor], tap: fx.Node | N
     if tap is None:
         return divergence(outputs, targets)
     mismatch = (outputs[-1] - targets[-1]).square().mean() / targets[-1].var().clamp_min(1e-12)
-    return divergence(outputs[:-1], targets[:-1]) + FEATURES * mismatch
+    return divergence(outputs[:-1], targets[:-1]) + _FEATURE_SHARE * mismatch
 
 
 def _unit_length(
@@ -71,6 +73,16 @@ def held_out_divergence(network: Network, layers: Layers, batches: Sequence[Batc
         for batch in batches
     ]
     return float(torch.stack(losses).mean())
+
+
+def agrees_already(network: Network, layers: Layers, batches: Sequence[Batch]) -> bool:
+    """Whether a classifier gives the dense model's answer on 99% of a fair number of samples."""
+    ours, dense = (
+        torch.cat([network.outputs({**network.dense, **each}, batch)[0] for batch in batches])
+        for each in (layers, {})
+    )
+    is_telling = are_scores(dense) and len(dense) >= 300
+    return is_telling and float((ours.argmax(1) == dense.argmax(1)).float().mean()) >= 0.99
 
 
 def distil(
@@ -108,6 +120,6 @@ def distil(
         if optimizer.is_ready:
             rerun = partial(_run, network, student, batch, tap)
             unit = unit or _unit_length(optimizer, rerun, tap, recent)
-            optimizer.move(STEP * unit * min(1.0, optimizer.steps / 16) * (1 - done))
+            optimizer.move(_STEP * unit * min(1.0, optimizer.steps / 16) * (1 - done))
         done = start + max(step / steps, (time.monotonic() - began) / seconds)
         yield min(done, 1.0), {name: student[name] for name in layers}

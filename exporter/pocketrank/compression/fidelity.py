@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 # Softer than the model's own, so that the runners-up count too.
-TEMPERATURE = 2.0
-SQUARE_SHARE = 0.1
+_TEMPERATURE = 2.0
+_SQUARE_SHARE = 0.1
 
 
 def are_scores(output: Tensor) -> bool:
@@ -23,9 +23,9 @@ def divergence(outputs: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
     """Relative squared error, plus the Kullback-Leibler divergence where there are scores."""
     total = targets[0].new_zeros(())
     for output, target in zip(outputs, targets, strict=True):
-        total = total + SQUARE_SHARE * (output - target).square().mean() / _spread(target) / 2
+        total = total + _SQUARE_SHARE * (output - target).square().mean() / _spread(target) / 2
         if are_scores(target):
-            wanted, found = ((scores / TEMPERATURE).log_softmax(1) for scores in (target, output))
+            wanted, found = ((scores / _TEMPERATURE).log_softmax(1) for scores in (target, output))
             total = total + (wanted.exp() * (wanted - found)).sum(1).mean()
     return total
 
@@ -37,9 +37,9 @@ def curvature_probe(output: Tensor, generator: torch.Generator) -> Tensor:
         return torch.randn(output.shape, generator=generator).to(output)
 
     per_sample = output.numel() / len(output) if output.ndim else 1
-    probe = noise() * (SQUARE_SHARE / _spread(output) / per_sample).sqrt()
+    probe = noise() * (_SQUARE_SHARE / _spread(output) / per_sample).sqrt()
     if are_scores(output):
-        chances = (output.detach() / TEMPERATURE).softmax(1)
+        chances = (output.detach() / _TEMPERATURE).softmax(1)
         drawn = chances.sqrt() * noise()
-        probe += (drawn - chances * drawn.sum(1, keepdim=True)) / TEMPERATURE
+        probe += (drawn - chances * drawn.sum(1, keepdim=True)) / _TEMPERATURE
     return probe

@@ -64,9 +64,6 @@ def fit(problem: Problem, choice: Choice, quick: bool = False) -> FactorizedLaye
     if choice.method == LOW_RANK:
         return fit_low_rank(problem, choice.rank)
     # Small layers converge for next to nothing.
-    steps = int(min(200, max(STEPS, 3e7 / problem.weight.numel())))
+    steps = int(min(200, max(30, 3e7 / problem.weight.numel())))
     effort = (8, 0) if quick else (max(20, steps // 2), steps)
     return fit_chain(problem, CHAINS[choice.method], choice.rank, *effort)
-
-
-STEPS = 30

@@ -10,6 +10,7 @@ from torch import Tensor, fx, nn
 from torch.utils import _pytree as pytree
 
 from pocketbench.errors import PocketError
+from pocketrank.capture.reference import first_line
 from pocketrank.compression.layers import Dense, fold_batch_norms, reason_to_keep, sole_use
 from pocketrank.data.dataset import Batch
 
@@ -24,13 +25,12 @@ _SUMS = (aten.add.Tensor, aten.add_.Tensor)
 
 @dataclass(frozen=True)
 class Site:
-    """A dense layer and its place in the graph. Shapes are those of one sample."""
+    """A dense layer and its place in the graph. `input_shape` is for one sample."""
 
     name: str
     dense: Dense
     node: fx.Node
     input_shape: tuple[int, ...]
-    output_shape: tuple[int, ...]
     shortcut: fx.Node | None
 
 
@@ -50,10 +50,10 @@ def _trace(model: nn.Module, batch: Batch) -> fx.GraphModule:
         traced = torch.export.export(model, batch).module(check_guards=False)
     except Exception as error:
         shapes = ", ".join(f"{tuple(tensor.shape)} {tensor.dtype}" for tensor in batch)
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise PocketError(
-            f"the model cannot be traced on a calibration batch of {shapes}: {cause}. "
-            "Check that the data fits the model and that torch.export.export accepts it"
+            f"The model cannot be traced on a calibration batch of {shapes}: {cause} "
+            "Check that the data fits the model and that torch.export.export accepts it."
         ) from error
     for node in list(traced.graph.nodes):
         if node.target is aten.dropout.default and not node.args[2]:
@@ -118,9 +118,8 @@ class Network:
             if getattr(dense, "padding_mode", "zeros") != "zeros":
                 source = source.args[0]
             node.op, node.target, node.args, node.kwargs = "call_module", calls[node], (source,), {}
-            shapes = [self._sample_shape(at.meta["val"].shape) for at in (source, node)]
-            shortcut = _shortcut(node)
-            self.sites[calls[node]] = Site(calls[node], dense, node, shapes[0], shapes[1], shortcut)
+            shape = self._sample_shape(source.meta["val"].shape)
+            self.sites[calls[node]] = Site(calls[node], dense, node, shape, _shortcut(node))
 
     def _sample_shape(self, shape: torch.Size) -> tuple[int, ...]:
         for axis, size in enumerate(shape[:-1]):

@@ -13,7 +13,7 @@ from torch import Tensor
 _MAX_ROTATED_SIDE = 1200
 _MOMENTUM, _MEMORY = 0.8, 0.97
 _BASIS_STEPS, _POWER_STEPS = 6, 4
-POWER, DAMPING, SHARE = 0.6, 0.03, 0.25
+_POWER, _DAMPING = 0.6, 0.03
 
 
 class _Weight:
@@ -87,10 +87,10 @@ class Optimizer:
         weight.mean.lerp_(gradient, 1 - _MOMENTUM)
         weight.power.lerp_(gradient.square_(), max(1 - _MEMORY, 1 / self.steps))
         scale = weight.power.mean().clamp_min(1e-30)
-        power = (weight.power / scale).add_(DAMPING)
-        direction = power.pow(-POWER).mul_(weight.mean).div_(scale.sqrt())
+        power = (weight.power / scale).add_(_DAMPING)
+        direction = power.pow(-_POWER).mul_(weight.mean).div_(scale.sqrt())
         effect = (power.mul_(direction).mul_(direction).sum() * scale).sqrt().clamp_min(1e-30)
-        direction *= weight.parameter.numel() ** SHARE / effect
+        direction *= weight.parameter.numel() ** 0.25 / effect
         return weight.rotated(direction, back=True).reshape(weight.parameter.shape)
 
     def move(self, length: float) -> None:

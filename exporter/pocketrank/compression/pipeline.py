@@ -6,13 +6,15 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from pocketrank.backends.processes import stop_processes
 from pocketrank.compression import weights_only
 from pocketrank.compression.calibration import Calibration
 from pocketrank.compression.checkpoint import Checkpoint
 from pocketrank.compression.choosing import Chooser, Settings
-from pocketrank.compression.distillation import distil, held_out_divergence
+from pocketrank.compression.distillation import agrees_already, distil, held_out_divergence
 from pocketrank.compression.methods import Choice, Choices
 from pocketrank.compression.network import Layers, Network
+from pocketrank.compression.pricing import weight_count
 from pocketrank.compression.progress import Meter, Say
 from pocketrank.compression.sweep import sweep
 from pocketrank.compression.workbench import Workbench
@@ -22,6 +24,7 @@ from pocketrank.int8.samples import CHECKS, SAMPLES
 DISTILLATION_STEPS, DISTILLATION_SECONDS = 500, 600.0
 _FITTED_BATCHES = 64
 _SNAPSHOT_SECONDS = 30
+_LARGE_MODEL = 5_000_000
 
 
 class Compression:
@@ -64,6 +67,8 @@ class Compression:
         self.choices, self.handicap = self.chooser.choose(handicap), handicap
         self.checkpoint.discard()
         self.checkpoint.put("choices", (self.choices, handicap))
+        if weight_count(self.network.holder) > _LARGE_MODEL:
+            stop_processes()  # Fitting needs the memory that idle converters hold.
 
     def _fitted(self) -> Layers:
         network, choices = self.network, self.choices
@@ -90,8 +95,10 @@ class Compression:
 
     def _distilled(self, fitted: Layers, calibration: Calibration) -> Layers:
         network, seconds = self.network, self.settings.distill_seconds
-        # A budget that the user gives is used in full.
-        steps = DISTILLATION_STEPS if seconds is None else 10**9
+        aside = batches_of(calibration.set_aside, calibration.batch_size)
+        steps = 10**9  # A budget that the user gives is used in full.
+        if seconds is None:
+            steps = DISTILLATION_STEPS // (5 if agrees_already(network, fitted, aside) else 1)
         done, layers = self.checkpoint.get("distilled", network.device) or (0.0, dict(fitted))
         meter, saved = Meter(self.say, "Distilling"), time.monotonic()
         schedule = distil(
@@ -103,7 +110,6 @@ class Compression:
             if done == 1 or time.monotonic() - saved > _SNAPSHOT_SECONDS:
                 self.checkpoint.put("distilled", done, trained)
                 saved = time.monotonic()
-        aside = batches_of(calibration.set_aside, calibration.batch_size)
         before, after = (held_out_divergence(network, each, aside) for each in (fitted, trained))
         outcome = "kept" if after < before else "undone"
         self.notes.append(

@@ -74,15 +74,24 @@ class Workbench:
         self._dense_files: dict[Precision, Path] = {}
         self._numbers = count()
 
-    def export(self, model: nn.Module, precision: Precision, calibrated: bool = True) -> Path:
+    def export(self, model: nn.Module, precision: Precision, is_fitted: bool = True) -> Path:
         """No error is too large here: the caller measures it, or wants only time and size."""
         program = capture(model, self.example)
         chosen = choose_plans(program, self.backend.target, "size", timer=None)
         plans = {layer: choice.plan for layer, choice in chosen.items()}
-        samples = self.samples if calibrated else self.samples[:2]
+        samples = self.samples if is_fitted else self.samples[:2]
         cases = real_cases(program, [self.example])
         order = FileOrder(
-            self.backend, "model", program, plans, cases, Interface(), precision, samples, False
+            self.backend,
+            "model",
+            program,
+            plans,
+            cases,
+            Interface(),
+            precision,
+            samples,
+            False,
+            is_fitted,
         )
         folder = self.folder / str(next(self._numbers))
         folder.mkdir()

@@ -14,13 +14,16 @@ from pocketrank.int8.recipe import Recipe
 
 def quantize(program: ExportedProgram, recipe: Recipe) -> GraphModule:
     module = program.module(check_guards=False)
+    is_dynamic = recipe.mode == "dynamic"
 
     def is_wanted(node: Any) -> bool:
+        # Its layout pass for dynamic convs breaks graphs with anything but convs before them.
+        if is_dynamic and "conv" in str(node.target):
+            return False
         weights = [source for source in node.all_input_nodes if source.op == "get_attr"]
         return not any(recipe.keeps_float(attrgetter(w.target)(module).detach()) for w in weights)
 
     quantizer = xnnpack.XNNPACKQuantizer()
-    is_dynamic = recipe.mode == "dynamic"
     config = xnnpack.get_symmetric_quantization_config(is_per_channel=True, is_dynamic=is_dynamic)
     quantizer.set_global(config).set_filter_function(is_wanted)
     observed = prepare_pt2e(module, quantizer)

@@ -6,12 +6,17 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.fx import GraphModule
 
+from pocketrank.int8.fold import fold_norms
 from pocketrank.int8.rebalance import rebalance
 from pocketrank.int8.recipe import Fingerprint, Mode, Recipe
 from pocketrank.int8.sensitive import sensitive_stages
 from pocketrank.int8.stages import aten, find_stages
 
 _STUDIED_SAMPLES = 12
+_DYNAMIC_CONVS = {
+    "executorch": "Its convs stay float.",
+    "onnx": "Its convs store int8 weights and compute in float.",
+}
 _ATTENTION = (aten.scaled_dot_product_attention.default, aten.softmax.int, aten.layer_norm.default)
 
 
@@ -23,10 +28,15 @@ def suitable_mode(targets: Sequence[object]) -> Mode:
 
 
 def prepare(
-    lowered: GraphModule, samples: Sequence[Sequence[Tensor]], are_real: bool, format_name: str
+    lowered: GraphModule,
+    samples: Sequence[Sequence[Tensor]],
+    are_real: bool,
+    format_name: str,
+    is_fitted: bool = True,
 ) -> tuple[GraphModule, Recipe, list[str]]:
     """Made-up samples would give wrong ranges, so without real ones the mode is dynamic."""
     module, notes = copy.deepcopy(lowered), []  # Its constants can be the user's own tensors.
+    fold_norms(module)
     mode = suitable_mode([node.target for node in module.graph.nodes])
     if format_name == "coreml":
         mode = "dynamic"
@@ -36,8 +46,11 @@ def prepare(
         notes.append("Dynamic int8. With calibration data it would be static, and convs faster.")
     else:
         notes.append(f"{mode.title()} int8, with weights per channel.")
+    has_convs = any(stage.is_conv for stage in find_stages(module).values())
+    if mode == "dynamic" and has_convs and format_name in _DYNAMIC_CONVS:
+        notes.append(_DYNAMIC_CONVS[format_name])
     rebalance(module, samples[:_STUDIED_SAMPLES])
-    kept = sensitive_stages(module, samples[:_STUDIED_SAMPLES], mode)
+    kept = sensitive_stages(module, samples[:_STUDIED_SAMPLES], mode) if is_fitted else []
     if kept:
         shapes = ", ".join("x".join(map(str, stage.weight.shape)) for stage in kept)
         total = len(find_stages(module))

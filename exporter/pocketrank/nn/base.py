@@ -24,6 +24,11 @@ class FactorizedLayer(nn.Module):
         """The weight of the dense layer that computes the same."""
         raise NotImplementedError
 
+    @property
+    def weight(self) -> Tensor:
+        """For parents that read it, as `nn.TransformerEncoderLayer` does. Writes to it are lost."""
+        return self.dense_weight()
+
     def extra_repr(self) -> str:
         return ", ".join(f"{key}={value!r}" for key, value in self.config().items())
 

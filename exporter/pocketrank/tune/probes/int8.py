@@ -79,7 +79,7 @@ def quantize_xnnpack(graph: Any, store: Any, mode: Mode) -> None:
 
     for node in (entry.xnode_union for entry in graph.xnodes):
         is_depthwise = isinstance(node, xnn.XNNDepthwiseConv2d)
-        if mode == "static" or not is_depthwise:
+        if mode == "static" or isinstance(node, xnn.XNNFullyConnected):
             dims = graph.xvalues[node.filter_id].xvalue_union.dims
             axis = 3 * is_depthwise
             scales = np.full(dims[axis], WEIGHT_SCALE, np.float32)
@@ -90,7 +90,7 @@ def quantize_xnnpack(graph: Any, store: Any, mode: Mode) -> None:
             node.filter_id = twin(node.filter_id, kinds.xnn_datatype_qcint8, channels, weights)
             source = node.input1_id
             if mode == "dynamic":
-                per_row = xnn.PerTokenDynamicQuant(len(dims) - 1)
+                per_row = xnn.PerTokenDynamicQuant(1)
                 node.input1_id = twin(source, kinds.xnn_datatype_qdint8, per_row)
             else:
                 node.input1_id = nodes[-1].output_id if nodes else fixed(source)
