@@ -17,6 +17,9 @@ Role = Literal["model", "dense"]
 
 
 class TensorSpec(BaseModel):
+    """`name` is set for a format that addresses its inputs and outputs by name."""
+
+    name: str | None = None
     shape: list[int]
     dtype: str
 
@@ -106,6 +109,8 @@ class Manifest(BaseModel):
     prefer: str
     inputs: list[Port]
     outputs: list[Port]
+    # Only where the baseline is another model, which gives other answers.
+    dense_outputs: list[Port] = Field(default_factory=list)
     files: list[ModelFile]
     failures: list[Failure] = Field(default_factory=list)
     layers: list[LayerRecord] = Field(default_factory=list)
@@ -158,7 +163,8 @@ def read_manifest(bundle: Path) -> Manifest:
         ) from error
     except (ValueError, KeyError, TypeError) as error:
         raise PocketError(f"{path} is not a bundle's manifest ({error}). Export again.") from error
-    entries: list[Port | ModelFile] = [*manifest.inputs, *manifest.outputs, *manifest.files]
+    ports = [*manifest.inputs, *manifest.outputs, *manifest.dense_outputs]
+    entries: list[Port | ModelFile] = [*ports, *manifest.files]
     for entry in entries:
         member = bundle / entry.path
         if not member.resolve().is_relative_to(bundle.resolve()):

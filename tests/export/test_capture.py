@@ -85,7 +85,11 @@ HAND_WRITTEN = {
         [(4, 5, 3), (3, 6, 7)],
         "TT",
     ),
-    "implicit output": (lambda x, a, b: torch.einsum("aij,imr,rjn", x, a, b), [(4, 5, 3), (3, 6, 7)], "TT"),
+    "implicit output": (
+        lambda x, a, b: torch.einsum("aij,imr,rjn", x, a, b),
+        [(4, 5, 3), (3, 6, 7)],
+        "TT",
+    ),
     "tensordot": (
         lambda x, a, b: torch.tensordot(torch.tensordot(x, a, ([1], [0])), b, ([3, 1], [0, 1])),
         [(4, 5, 3), (3, 6, 7)],
@@ -96,7 +100,11 @@ HAND_WRITTEN = {
         [(5, 12), (6, 21)],
         "TT",
     ),
-    "low rank": (lambda x, a, s, b: ((x.flatten(1) @ a) * s) @ b.t() / 3, [(24, 3), (3,), (9, 3)], "low-rank"),
+    "low rank": (
+        lambda x, a, s, b: ((x.flatten(1) @ a) * s) @ b.t() / 3,
+        [(24, 3), (3,), (9, 3)],
+        "low-rank",
+    ),
     "ring": (
         lambda x, a, b, c: torch.einsum("zij,pimq,qjr,rnp->zmn", x, a, b, c),
         [(2, 4, 5, 3), (3, 6, 2), (2, 7, 2)],
@@ -108,12 +116,14 @@ HAND_WRITTEN = {
         "CP",
     ),
     "rebuilt weight": (
-        lambda x, a, b: functional.linear(x.flatten(1), torch.einsum("imr,rjn->mnij", a, b).reshape(35, 24)),
+        lambda x, a, b: functional.linear(
+            x.flatten(1), torch.einsum("imr,rjn->mnij", a, b).reshape(35, 24)
+        ),
         [(4, 5, 3), (3, 6, 7)],
         "TT",
     ),
     "one factor twice": (lambda x, a: x @ a @ a.t(), [(6, 2)], "low-rank"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("style", HAND_WRITTEN)
@@ -165,15 +175,23 @@ def test_layers_without_anything_between_them_stay_apart():
 
 
 ORDINARY = {
-    "bottleneck": lambda: nn.Sequential(nn.Conv2d(4, 2, 1, bias=False), nn.BatchNorm2d(2), nn.Conv2d(2, 8, 1)),
-    "separable": lambda: nn.Sequential(nn.Conv2d(4, 4, 3, groups=4, bias=False), nn.Conv2d(4, 8, 1)),
+    "bottleneck": lambda: nn.Sequential(
+        nn.Conv2d(4, 2, 1, bias=False), nn.BatchNorm2d(2), nn.Conv2d(2, 8, 1)
+    ),
+    "separable": lambda: nn.Sequential(
+        nn.Conv2d(4, 4, 3, groups=4, bias=False), nn.Conv2d(4, 8, 1)
+    ),
     "stacked kernels": lambda: nn.Sequential(nn.Conv2d(4, 2, 3, bias=False), nn.Conv2d(2, 8, 3)),
     "biased linears": lambda: nn.Sequential(nn.Linear(6, 2), nn.Linear(2, 6)),
-    "transposed conv": lambda: nn.Sequential(nn.Conv2d(4, 2, 1, bias=False), nn.ConvTranspose2d(2, 3, 2)),
-    "weights per position": lambda: Function(lambda x, w: torch.einsum("bchw,cwv->bchv", x, w), (4, 6, 5)),
+    "transposed conv": lambda: nn.Sequential(
+        nn.Conv2d(4, 2, 1, bias=False), nn.ConvTranspose2d(2, 3, 2)
+    ),
+    "weights per position": lambda: Function(
+        lambda x, w: torch.einsum("bchw,cwv->bchv", x, w), (4, 6, 5)
+    ),
     "two activations": lambda: Function(lambda x, w: (x @ w) @ x, (6, 6)),
     "sum of weights": lambda: Function(lambda x, w, a, b: x @ (w + a @ b), (6, 6), (6, 2), (2, 6)),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", ORDINARY)

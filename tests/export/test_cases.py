@@ -18,6 +18,9 @@ from checks import (
 )
 from models import Parallel, randomized, tltorch_conv, tltorch_linear, torchtt_linear
 from pocketrank.backends import BACKENDS
+from pocketrank.backends.processes import in_process, new_log
+from pocketrank.plan.ops import ops_from_json
+from pocketrank.tune.probes import probe_file
 
 RUNNABLE = ["executorch", "litert", "onnx"]
 
@@ -201,13 +204,13 @@ def test_embeddings_take_integer_inputs(tmp_path):
     assert bundle.manifest.file("litert").inputs[0].dtype == "int32"
 
 
-def test_inputs_above_rank_five_are_flattened_for_core_ml(tmp_path):
-    model = nn.Sequential(torchtt_linear((2, 3, 2, 3, 2), (2,) * 5, 2), nn.ReLU())
-    x = torch.randn(1, 2, 3, 2, 3, 2)
+def test_inputs_of_rank_nine_run_everywhere_and_are_flattened_for_core_ml(tmp_path):
+    model = nn.Sequential(torchtt_linear((2, 3) * 4, (2,) * 8, 2), nn.ReLU())
+    x = torch.randn(1, *(2, 3) * 4)
     bundle = pocketrank.export(model, (x,), tmp_path, baseline=False, tune=False)
     assert_matches(bundle, model, [torch.randn_like(x)], RUNNABLE)
     file = bundle.manifest.file("coreml")
-    assert file.inputs[0].shape == [1, 2, 3, 2, 6] and "flattened" in file.notes[0]
+    assert file.inputs[0].shape == [1, 2, 3, 2, 108] and "flattened" in file.notes[0]
     assert_close(run_file("coreml", bundle.file("coreml"), [x.flatten(4)]), model(x).flatten(4))
 
 
@@ -228,3 +231,17 @@ def test_fp16_shrinks_the_files_and_keeps_fp32_ports(tmp_path):
         # ExecuTorch's delegate stores conv weights as fp32, and narrows them as it loads.
         assert narrow.bytes < (1 if narrow.format == "executorch" else 0.6) * wide.bytes
         assert {spec.dtype for spec in narrow.inputs + narrow.outputs} == {"float32"}
+
+
+def test_large_activations_run_in_tiles(tmp_path):
+    model = nn.Sequential(torchtt_linear((8, 8, 12), (12, 16, 16), 16), nn.ReLU())
+    bundle = export_and_check(model, [(336, 8, 8, 12)], tmp_path, RUNNABLE)
+    for name, plan in bundle.manifest.layers[0].plans.items():
+        assert "tiles" in plan.summary
+        assert bundle.manifest.file(name).bytes < 2 * 4 * plan.weights
+        probe = in_process(new_log(), BACKENDS[name], probe_file, name, ops_from_json(plan.probe))
+        (tmp_path / "probe").write_bytes(probe)
+        (output,) = run_file(
+            name, tmp_path / "probe", [torch.ones(ops_from_json(plan.probe)[0].shape)]
+        )
+        assert output.numel() == 336 * 3072 and torch.equal(output[0], output[-1])

@@ -13,7 +13,7 @@ from pocketrank.ir import Spec
 from pocketrank.lowering.interface import Interface
 from pocketrank.lowering.model import lower_program
 from pocketrank.nn import TTEmbedding
-from pocketrank.plan.ops import Gather, Transpose, ops_from_json, ops_to_json
+from pocketrank.plan.ops import Gather, Transpose, ops_from_json, ops_to_json, untiled
 from pocketrank.plan.search import Request, dense_plan, ranked_plans
 from pocketrank.plan.transposes import reorder
 from pocketrank.tune.choose import choose_plans
@@ -31,7 +31,7 @@ def check_every_plan(model, x, target, dynamic=False, fresh=None):
     for layer in program.layers:
         request = Request(layer.spec, target, layer.spec.inputs)
         for plan in (*ranked_plans(request, "speed")[:12], *ranked_plans(request, "size")[:6]):
-            assert all(len(op.shape) <= 4 for op in plan.ops)
+            assert all(len(op.shape) <= 4 for op in untiled(plan.ops))
             assert ops_from_json(ops_to_json(plan.ops)) == list(plan.ops)
             plans = {o: dense_plan(Request(o.spec, target, o.spec.inputs)) for o in program.layers}
             lowered = lower_program(program, plans | {layer: plan}, Interface())

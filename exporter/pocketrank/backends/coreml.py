@@ -22,6 +22,7 @@ TARGET = Target(
     per_scattered=1,
     row_alignment=32,
     linear_penalty=1.25,
+    tiles=False,
 )
 
 # coremltools imports each of these if it can, which takes seconds and serves no PyTorch model.
@@ -100,7 +101,7 @@ def _read(path: Path) -> Contents:
     def spec(feature: Any) -> TensorSpec:
         array = feature.type.multiArrayType
         dtype = array.ArrayDataType.Name(array.dataType).lower()
-        return TensorSpec(shape=list(array.shape), dtype=dtype)
+        return TensorSpec(name=feature.name, shape=list(array.shape), dtype=dtype)
 
     model = ct.utils.load_spec(str(path))
     function = model.mlProgram.functions["main"]

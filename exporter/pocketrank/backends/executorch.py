@@ -18,6 +18,7 @@ from pocketrank.plan.cost import XNNPACK
 
 XNN = "executorch.backends.xnnpack"
 XNNPACK_MAX_RANK = 6
+CACHE_LINE = 64
 PORTABLE_MATMULS = {"aten::mm": 0, "aten::bmm": 0, "aten::addmm": 1}
 
 
@@ -123,7 +124,8 @@ def _partitioner() -> Any:
 
 def _convert(job: Conversion) -> None:
     from executorch.backends.xnnpack import xnnpack_preprocess
-    from executorch.exir import to_edge_transform_and_lower
+    from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
+    from executorch.exir.passes import MemoryPlanningPass
 
     from pocketrank.lowering.recurrence import use_loops
 
@@ -141,8 +143,9 @@ def _convert(job: Conversion) -> None:
         exported = replace(job, module=quantize(exported, job.int8)).exported()
     with patch.object(xnnpack_preprocess, "serialize_xnnpack_binary", tidy_and_serialize):
         edge = to_edge_transform_and_lower(exported, partitioner=[_partitioner()])
+    config = ExecutorchBackendConfig(memory_planning_pass=MemoryPlanningPass(alignment=CACHE_LINE))
     with job.path.open("wb") as stream:
-        edge.to_executorch().write_to_file(stream)
+        edge.to_executorch(config).write_to_file(stream)
 
 
 def _delegate_ops(blob: bytes) -> Iterator[FileOp]:

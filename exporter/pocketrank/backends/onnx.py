@@ -14,8 +14,9 @@ TARGET = Target(
     lanes=16,
     rank_multiples=(4, 8, 16),
     per_op=500,
-    per_run=7.5,
+    per_run=5,
     per_scattered=2.5,
+    per_packed=0.13,
     ragged_conv=4,
 )
 
@@ -76,7 +77,7 @@ def _read(path: Path) -> Contents:
         return tuple(size if isinstance(size, int) else 1 for size in value.shape or ())
 
     def spec(value: Any) -> TensorSpec:
-        return TensorSpec(shape=list(shape(value)), dtype=value.dtype.numpy().name)
+        return TensorSpec(name=value.name, shape=list(shape(value)), dtype=value.dtype.numpy().name)
 
     def describe(node: Any) -> FileOp:
         inner = 0

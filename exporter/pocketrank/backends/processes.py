@@ -17,9 +17,9 @@ from pathlib import Path
 from time import strftime
 from typing import Any, TypeVar
 
+from pocketbench.cache import cache_folder
 from pocketbench.errors import PocketError
 from pocketrank.backends.base import Backend
-from pocketrank.cache import cache_folder
 
 Outcome = TypeVar("Outcome")
 

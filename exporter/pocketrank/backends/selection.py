@@ -8,7 +8,7 @@ from pocketrank.backends.base import Backend
 
 
 def select_backends(to: str | Iterable[str] | None) -> tuple[list[Backend], list[str]]:
-    """A format asked for by name must be installed. By default, a missing one is skipped with a note."""
+    """A format asked for by name must be installed. By default, a missing one gets a note."""
     names = to.split(",") if isinstance(to, str) else BACKENDS if to is None else to
     backends, notes = [], []
     for backend in dict.fromkeys(backend_named(name) for name in names if name.strip()):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -16,12 +17,13 @@ from pocketbench.runners import open_runner
 from pocketrank.backends import processes
 from pocketrank.backends.base import Backend, Precision
 from pocketrank.backends.selection import select_backends
-from pocketrank.bundle.cases import Case, make_cases, real_cases
-from pocketrank.bundle.files import FileOrder, make_file, output_names
+from pocketrank.bundle.baseline import dense_baseline
+from pocketrank.bundle.cases import make_cases, real_cases
+from pocketrank.bundle.files import FileOrder, make_file
 from pocketrank.bundle.folder import staged
-from pocketrank.bundle.records import layer_records, write_ports
+from pocketrank.bundle.records import layer_records, write_inputs, write_outputs
 from pocketrank.capture.program import Program, capture
-from pocketrank.capture.reference import Arguments, Inputs, Model
+from pocketrank.capture.reference import Inputs, Model
 from pocketrank.capture.regions import Layer
 from pocketrank.data.dataset import Batch
 from pocketrank.data.reader import Data
@@ -34,7 +36,6 @@ from pocketrank.version import __version__
 
 Progress = Callable[[str], object]
 
-MAX_BASELINE_BYTES = 512 * 2**20
 # ONNX and TFLite files address their contents with 31 bits.
 MAX_MODEL_BYTES = 2 * 2**30
 
@@ -69,40 +70,21 @@ def require_choice(name: str, value: str, choices: Any) -> None:
         raise PocketError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}.")
 
 
-def _stored_bytes(program: Program) -> int:
-    return sum(tensor.nbytes for tensor in program.trace.module.buffers())
-
-
-def _baseline(
-    program: Program, cases: list[Case], baseline: bool | nn.Module, notes: list[str]
-) -> tuple[Program, list[Case]] | None:
-    if isinstance(baseline, nn.Module):
-        inputs = Arguments(*program.reference.arguments(program.reference.example))
-        program = capture(baseline, inputs, dynamic_batch=any(program.trace.batched))
-        cases = [Case(case.inputs, program.reference(case.inputs)) for case in cases]
-    elif not baseline:
-        return None
-    elif not program.factorized_layers:
-        notes.append("No factorized layer was found, so the model is its own dense baseline.")
-        return None
-    growth = sum(layer.spec.dense_weights - layer.spec.weights for layer in program.layers)
-    size = _stored_bytes(program) + 4 * growth
-    if size > MAX_BASELINE_BYTES:
-        notes.append(
-            f"The dense baseline was skipped: it would take {size / 2**20:,.0f} MiB, "
-            f"and the limit is {MAX_BASELINE_BYTES // 2**20} MiB."
-        )
-        return None
-    return program, cases
-
-
 def _plan(
-    program: Program, backend: Backend, prefer: Preference, timer: Timer | None, progress: Progress
-) -> dict[Layer, Choice]:
-    def announce(layer: Layer) -> None:
-        progress(f"{'Tuning' if timer else 'Planning'} {layer.name} for {backend.format.title}")
-
-    return choose_plans(program, backend.target, prefer, timer, announce)
+    program: Program,
+    backends: list[Backend],
+    prefer: Preference,
+    timer_for: Callable[[Backend], Timer | None],
+    progress: Progress,
+) -> tuple[dict[str, dict[Layer, Choice]], list[Failure]]:
+    choices, failures = {}, []
+    for backend in backends:
+        try:
+            timer = timer_for(backend)
+            choices[backend.name] = choose_plans(program, backend.target, prefer, timer, progress)
+        except PocketError as error:
+            failures.append(Failure(format=backend.name, role="model", reason=str(error)))
+    return choices, failures
 
 
 def _make_files(
@@ -160,85 +142,59 @@ def export(
         warming = processes.warm_up(backends, log)
         progress("Tracing the model")
         program = capture(model, inputs, dynamic_batch=dynamic_batch)
-        if _stored_bytes(program) > MAX_MODEL_BYTES:
+        if program.stored_bytes > MAX_MODEL_BYTES:
             raise PocketError("The model's weights exceed the limit of 2 GiB. Compress it first.")
         cases, samples = make_cases(program), list[Batch]()
         if precision == "int8" and calibration is not None:
             progress("Reading the calibration data")
             samples, checks = int8_samples(calibration, program.reference, notes)
             cases = real_cases(program, checks)
-        dense = _baseline(program, cases, baseline, notes)
+        dense = dense_baseline(program, cases, baseline, notes)
 
         progress("Loading the converters")
         wait(warming)  # Nothing else may run while candidates are timed.
-        choices: dict[str, dict[Layer, Choice]] = {}
-        outcomes: list[ModelFile | Failure] = []
-        orders = []
-        with open_runner(device) as runner:
-            for backend in backends:
-                timer = (
+        with open_runner(device, progress=progress) as runner:
+
+            def timer_for(backend: Backend) -> Timer | None:
+                return (
                     Timer(backend, runner, log) if tune and runner.supports(backend.name) else None
                 )
-                try:
-                    choices[backend.name] = chosen = _plan(
-                        program, backend, prefer, timer, progress
-                    )
-                except PocketError as error:
-                    outcomes.append(Failure(format=backend.name, role="model", reason=str(error)))
-                    continue
-                plans = {layer: choice.plan for layer, choice in chosen.items()}
-                orders.append(
-                    FileOrder(
-                        backend, "model", program, plans, cases, interface, precision, samples
-                    )
-                )
-                if dense:
-                    plans = dense_plans(dense[0], backend.target)
-                    orders.append(
-                        FileOrder(
-                            backend,
-                            "dense",
-                            dense[0],
-                            plans,
-                            dense[1],
-                            interface,
-                            precision,
-                            samples,
-                        )
-                    )
-        outcomes += _make_files(orders, draft, log, progress)
 
-        failures = [outcome for outcome in outcomes if isinstance(outcome, Failure)]
-        lost = [failure for failure in failures if failure.role == "model"]
-        problem = "\n".join(f"{failure.format}: {failure.reason}" for failure in lost)
+            choices, failures = _plan(program, backends, prefer, timer_for, progress)
+
+        order = partial(FileOrder, interface=interface, precision=precision, samples=samples)
+        orders = []
+        for backend in (backend for backend in backends if backend.name in choices):
+            plans = {layer: choice.plan for layer, choice in choices[backend.name].items()}
+            orders.append(order(backend, "model", program, plans, cases))
+            if dense:
+                plans = dense_plans(dense[0], backend.target)
+                orders.append(order(backend, "dense", dense[0], plans, dense[1]))
+        outcomes = _make_files(orders, draft, log, progress)
+        failures += [outcome for outcome in outcomes if isinstance(outcome, Failure)]
+        lost = [f"{fail.format}: {fail.reason}" for fail in failures if fail.role == "model"]
         if len(lost) == len(backends):
-            raise PocketError(problem)
-        example, varied = cases[0], cases[1:]
-        named_inputs = dict(zip(program.trace.input_names, example.inputs, strict=True))
-        named_outputs = dict(zip(output_names(example), example.outputs, strict=True))
-        batched_outputs = [
-            len({case.outputs[place].shape for case in varied}) > 1
-            for place in range(len(example.outputs))
-        ]
+            raise PocketError("\n".join(lost))
+
+        versions = {"pocketrank": __version__, "torch": str(torch.__version__)}
+        for backend in backends:
+            versions |= backend.versions()
         manifest = Manifest(
             name=out.resolve().name,
             precision=precision,
             prefer=prefer,
-            inputs=write_ports(draft, "input", named_inputs, program.trace.batched, interface),
-            outputs=write_ports(draft, "output", named_outputs, batched_outputs, interface),
+            inputs=write_inputs(draft, program, cases, interface),
+            outputs=write_outputs(draft, "output", cases, interface),
             files=[outcome for outcome in outcomes if isinstance(outcome, ModelFile)],
             failures=failures,
             layers=layer_records(program, choices),
             image_classifier=image_classifier,
-            versions={"pocketrank": __version__, "torch": str(torch.__version__)}
-            | {
-                name: version
-                for backend in backends
-                for name, version in backend.versions().items()
-            },
+            versions=versions,
             notes=notes,
         )
+        if dense and dense[1] is not cases:
+            manifest.dense_outputs = write_outputs(draft, "dense_output", dense[1], interface)
         (draft / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
     if lost:
-        raise PartialExport(problem, Bundle(out, manifest))
+        raise PartialExport("\n".join(lost), Bundle(out, manifest))
     return Bundle(out, manifest)

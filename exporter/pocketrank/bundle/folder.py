@@ -9,10 +9,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from pocketbench.cache import cache_folder
 from pocketbench.errors import PocketError
 from pocketbench.formats import FORMATS
 from pocketbench.manifest import MANIFEST_FILE, Manifest
-from pocketrank.cache import cache_folder
 
 DENSE_FOLDER = "dense"
 REFERENCE_FOLDER = "reference"
@@ -39,7 +39,7 @@ def _keep_user_files(old: Path, new: Path) -> None:
     """What a user put into the old bundle, such as notes or a report, moves to the new one."""
     models = [f"model{entry.suffix}" for entry in FORMATS.values()]
     ours = [MANIFEST_FILE, REPORT_FILE, *models, *(f"{DENSE_FOLDER}/{name}" for name in models)]
-    ours += [f"{REFERENCE_FOLDER}/{side}_*.bin" for side in ("input", "output")]
+    ours += [f"{REFERENCE_FOLDER}/{side}_*.bin" for side in ("input", "output", "dense_output")]
     skipped = {path for pattern in ours for path in old.glob(pattern)}
 
     def ignored(folder: str, names: list[str]) -> list[str]:

@@ -8,6 +8,8 @@ from torch import Tensor
 from pocketbench.manifest import LayerRecord, PlanRecord, Port, sha256
 from pocketbench.protocol import TensorFile
 from pocketbench.table import duration_text
+from pocketrank.bundle.cases import Case
+from pocketrank.bundle.files import output_names
 from pocketrank.bundle.folder import REFERENCE_FOLDER
 from pocketrank.capture.program import Program
 from pocketrank.capture.regions import Layer
@@ -71,7 +73,7 @@ def layer_records(
     ]
 
 
-def write_ports(
+def _write_ports(
     bundle: Path,
     side: str,
     tensors: Mapping[str, Tensor],
@@ -93,3 +95,17 @@ def write_ports(
             )
         )
     return ports
+
+
+def write_inputs(
+    bundle: Path, program: Program, cases: list[Case], interface: Interface
+) -> list[Port]:
+    tensors = dict(zip(program.trace.input_names, cases[0].inputs, strict=True))
+    return _write_ports(bundle, "input", tensors, program.trace.batched, interface)
+
+
+def write_outputs(bundle: Path, side: str, cases: list[Case], interface: Interface) -> list[Port]:
+    tensors = dict(zip(output_names(cases[0]), cases[0].outputs, strict=True))
+    across_cases = zip(*(case.outputs for case in cases), strict=True)
+    batched = [len({output.shape for output in outputs}) > 1 for outputs in across_cases]
+    return _write_ports(bundle, side, tensors, batched, interface)

@@ -24,6 +24,10 @@ class Program:
     batch: int
 
     @property
+    def stored_bytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.trace.module.buffers())
+
+    @property
     def factorized_layers(self) -> list[Layer]:
         return [layer for layer in self.layers if len(layer.spec.factors) > 1]
 

@@ -18,7 +18,15 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, inspect.inspect, export.export, compress.compress, bench.bench, devices.devices, app.app):
+for command in (
+    demo.demo,
+    inspect.inspect,
+    export.export,
+    compress.compress,
+    bench.bench,
+    devices.devices,
+    app.app,
+):
     cli.command()(command)
 
 

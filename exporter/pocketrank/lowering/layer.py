@@ -1,8 +1,7 @@
 """Emits one layer's plan into a graph."""
 
-from collections.abc import Callable
+from typing import Any
 
-from torch import Tensor
 from torch.fx import Node
 
 from pocketrank.capture.regions import Layer
@@ -20,6 +19,8 @@ from pocketrank.plan.ops import (
     Transpose,
     Weight,
     Weighted,
+    untiled,
+    write_ops,
 )
 from pocketrank.plan.plan import Plan
 
@@ -27,8 +28,10 @@ TO_CHANNELS_FIRST, TO_CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
 
 class _Emitter:
-    def __init__(self, builder: Builder, plan: Plan, constants: dict[Weight, Tensor]) -> None:
-        self.builder, self.spec, self.constants = builder, plan.spec, constants
+    def __init__(self, builder: Builder, layer: Layer, plan: Plan) -> None:
+        self.builder, self.spec, self.activations = builder, plan.spec, layer.activations
+        self.constants = plan_constants(layer.spec, layer.tensors, plan)
+        self.last = [op for op in untiled(plan.ops) if isinstance(op, Weighted)][-1]
         self.tokens: Node | None = None
 
     def shape(self, shape: Shape) -> Shape:
@@ -37,12 +40,22 @@ class _Emitter:
     def constant(self, weight: Weight | None) -> Node | None:
         return self.builder.constant(self.constants[weight]) if weight else None
 
-    def conv(self, op: Conv, value: Node, activate: Callable[[Node], Node]) -> Node:
+    def call(self, op: Op, target: Any, *arguments: Any) -> Node:
+        return self.activated(op, self.builder.call(target, *arguments))
+
+    def activated(self, op: Op, value: Node) -> Node:
+        """Activations go straight after the layer's last arithmetic, where runtimes fuse them."""
+        for node in self.activations if op is self.last else ():
+            value = self.builder.call(node.target, value, *node.args[1:])
+            value.kwargs = node.kwargs
+        return value
+
+    def conv(self, op: Conv, value: Node) -> Node:
         if op.channels_last:
             value = self.builder.permute(value, TO_CHANNELS_FIRST)
         weights = self.constant(op.weight), self.constant(op.bias)
         geometry = list(op.stride), list(op.padding), list(op.dilation), op.groups
-        value = activate(self.builder.call(aten.conv2d.default, value, *weights, *geometry))
+        value = self.call(op, aten.conv2d.default, value, *weights, *geometry)
         return self.builder.permute(value, TO_CHANNELS_LAST) if op.channels_last else value
 
     def gather(self, op: Gather, value: Node) -> Node:
@@ -61,38 +74,32 @@ class _Emitter:
         fetched = self.builder.reshape(fetched, self.shape(op.slice_shape))
         return call(aten.matmul.default if op.contracts else aten.mul.Tensor, value, fetched)
 
-    def emit(self, op: Op, value: Node, activate: Callable[[Node], Node]) -> Node:
-        call = self.builder.call
+    def apply(self, op: Op, value: Node) -> Node:
         match op:
             case Reshape():
                 return self.builder.reshape(value, self.shape(op.shape))
             case Transpose():
                 value = self.builder.permute(value, op.permutation)
             case Conv():
-                value = self.conv(op, value, activate)
+                value = self.conv(op, value)
             case Linear():
                 weights = self.constant(op.weight), self.constant(op.bias)
-                value = activate(call(aten.linear.default, value, *weights))
+                value = self.call(op, aten.linear.default, value, *weights)
             case Scale():
-                value = activate(call(aten.mul.Tensor, value, self.constant(op.weight)))
+                value = self.call(op, aten.mul.Tensor, value, self.constant(op.weight))
             case Shift():
-                value = activate(call(aten.add.Tensor, value, self.constant(op.weight)))
+                value = self.call(op, aten.add.Tensor, value, self.constant(op.weight))
             case Gather():
-                value = activate(self.gather(op, value))
+                value = self.activated(op, self.gather(op, value))
         self.builder.shapes[value] = self.shape(op.shape)
         return value
 
+    def row(self, value: Node, number: int, width: int) -> Node:
+        return self.builder.call(aten.slice.Tensor, value, 0, number, number + 1)
+
+    def join(self, rows: list[Node], width: int) -> Node:
+        return self.builder.call(aten.cat.default, rows)
+
 
 def emit_layer(builder: Builder, layer: Layer, plan: Plan, value: Node) -> Node:
-    """The layer's activations go straight after its last arithmetic, where runtimes fuse them."""
-
-    def activate(result: Node) -> Node:
-        for node in layer.activations:
-            result = builder.graph.call_function(node.target, (result, *node.args[1:]), node.kwargs)  # type: ignore[arg-type]
-        return result
-
-    emitter = _Emitter(builder, plan, plan_constants(layer.spec, layer.tensors, plan))
-    last = max(place for place, op in enumerate(plan.ops) if isinstance(op, Weighted))
-    for place, op in enumerate(plan.ops):
-        value = emitter.emit(op, value, activate if place == last else lambda result: result)
-    return value
+    return write_ops(_Emitter(builder, layer, plan), plan.ops, value)

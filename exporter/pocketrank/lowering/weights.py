@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pocketrank.ir import Spec
-from pocketrank.plan.ops import Conv, Gather, Linear, Scale, Shift, Weight, Weighted
+from pocketrank.plan.ops import Conv, Gather, Linear, Scale, Shift, Weight, Weighted, untiled
 from pocketrank.plan.plan import Plan
 
 BALANCING_SWEEPS = 3
@@ -82,7 +82,7 @@ def plan_constants(
 ) -> dict[Weight, Tensor]:
     """The stages share the layer's gain evenly, so no activation between them strays in fp16."""
     prepared = _prepared(spec, plan.spec, tensors)
-    ops = [op for op in plan.ops if isinstance(op, Weighted)]
+    ops = [op for op in untiled(plan.ops) if isinstance(op, Weighted)]
     recipes = [op.weight for op in ops] + [
         op.bias for op in ops if not isinstance(op, Scale | Shift | Gather) and op.bias
     ]

@@ -1,17 +1,16 @@
 """Plans for linear layers and embeddings: a beam search over layouts, along each schedule."""
 
 from dataclasses import dataclass
-from heapq import nsmallest
 
 from pocketrank.ir import Indices, Spec
 from pocketrank.plan.affine import with_affine
-from pocketrank.plan.cost import DEPTHWISE_TAP, SHUFFLE, Target, estimate_us, matmul_ns
+from pocketrank.plan.cost import DEPTHWISE_TAP, SHUFFLE, Target, estimate_us, matmul_ns, outline
 from pocketrank.plan.moves import Move, moves
-from pocketrank.plan.plan import Plan
+from pocketrank.plan.plan import Plan, varied
 from pocketrank.plan.schedules import Schedule, Step
 from pocketrank.plan.transposes import reorder
 
-BEAM = 6
+BEAM = 12
 
 
 def step_cost(spec: Spec, target: Target, step: Step) -> float | None:
@@ -37,14 +36,15 @@ class _Path:
 
 
 def _extend(spec: Spec, target: Target, paths: list[_Path], step: Step) -> list[_Path]:
-    best: dict[tuple[Indices, type], _Path] = {}
+    best: dict[tuple[object, ...], _Path] = {}
     for path in paths:
         for move in moves(spec, step, path.move.layout, target):
             cost = path.cost + estimate_us(move.ops, target)
-            key = (move.layout, type(move.ops[-1]))
+            key = (move.layout, tuple(map(type, path.move.ops + move.ops)))
             if key not in best or cost < best[key].cost:
                 best[key] = _Path(Move(path.move.ops + move.ops, move.layout, move.channels), cost)
-    return nsmallest(BEAM, best.values(), key=lambda path: path.cost)
+    ranked = sorted(best.values(), key=lambda path: path.cost)
+    return varied(ranked[: 8 * BEAM], lambda path: outline(path.move.ops, target))[:BEAM]
 
 
 def plans_for(

@@ -1,17 +1,23 @@
-"""What a runtime is good at, and from that an estimate of each operation's time."""
+"""What a runtime is good at, and from that an estimate of each operation's time.
+
+The constants are nanoseconds on one x86 core, fitted to some 4,000 single operations timed in
+LiteRT and ONNX Runtime. The search needs only their ratios; timing settles the close calls.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from math import prod
 
-from pocketrank.plan.ops import Conv, Gather, Linear, Op, Reshape, Shape, Transpose
+from pocketrank.plan.ops import Conv, Gather, Linear, Op, Reshape, Shape, Tiled, Transpose
 
-# Nanoseconds on one fast core. The search needs only their ratios; timing settles close calls.
 MULTIPLY_ADD = 0.008
-STREAM = 0.04
-SHUFFLE = 0.11
-CACHED_ELEMENTS = 2**17
 DEPTHWISE_TAP = 0.02
+# Per element: to pass over it, to move it in a transpose, and extra once out of cache.
+STREAM, SHUFFLE, SPILL = 0.055, 0.075, 0.03
+CACHED_ELEMENTS, LAST_LEVEL_ELEMENTS = 2**17, 2**21
+TRANSPOSE_TILE = 8
+MINOR_SHARE = 0.08
 
 
 @dataclass(frozen=True)
@@ -29,15 +35,27 @@ class Target:
     per_run: float
     # Per element, in a transpose that is not a swap of two neighbouring blocks of axes.
     per_scattered: float
-    # The slowdown of a conv whose channels do not fill whole blocks.
+    # Per element that a matmul reads, and per unused element of a transpose's tile.
+    per_input: float = 0.0
+    # Per element in and out of a channels-first 1x1 conv.
+    per_packed: float = 0.0
+    # The slowdown of a depthwise conv whose channels do not fill whole blocks.
     ragged_conv: float = 1.0
     # Every tensor's last axis is stored padded to this many elements.
     row_alignment: int = 1
     linear_penalty: float = 1.0
+    # Large activations may be worked through in tiles of rows.
+    tiles: bool = True
 
 
 XNNPACK = Target(
-    channels_last=True, lanes=16, rank_multiples=(4, 8, 16), per_op=80, per_run=2, per_scattered=0.2
+    channels_last=True,
+    lanes=16,
+    rank_multiples=(4, 8, 16),
+    per_op=100,
+    per_run=1.5,
+    per_scattered=0.02,
+    per_input=0.05,
 )
 
 
@@ -45,48 +63,55 @@ def _round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-def _memory(shape: Shape, target: Target) -> float:
-    """Writing a tensor and reading it back is nearly free in cache, and dearer as it spills."""
+def _spilled(elements: int) -> int:
+    return max(0, elements - CACHED_ELEMENTS)
+
+
+def _memory_ns(shape: Shape, target: Target) -> float:
     elements = prod(shape[:-1]) * _round_up(shape[-1], target.row_alignment)
-    padding = elements - prod(shape)
-    return STREAM * (padding + max(0, elements - CACHED_ELEMENTS))
+    spill = _spilled(elements) + 2 * max(0, elements - LAST_LEVEL_ELEMENTS)
+    return STREAM / 2 * (elements - prod(shape)) + SPILL * spill
 
 
 def matmul_ns(rows: int, inner: int, columns: int, target: Target) -> float:
     columns = _round_up(columns, target.lanes)
-    arithmetic = MULTIPLY_ADD * rows * (inner + 4) * (columns + target.lanes / 4)
-    weights = inner * columns
-    return arithmetic + weights * STREAM * (1 if weights > CACHED_ELEMENTS else 0.4)
+    # Kernels work on two blocks at a time, and are slower on a single one.
+    per_input = target.per_input + 0.02 * (columns // target.lanes % 2)
+    weights = 0.015 * inner * columns + 0.012 * _spilled(inner * columns)
+    return rows * (MULTIPLY_ADD * (inner + 1) * columns + per_input * inner) + weights
 
 
 def _transpose_ns(op: Transpose, target: Target) -> float:
-    elements, last = prod(op.shape), len(op.shape) - 1
+    last = len(op.shape) - 1
     moved = [axis for place, axis in enumerate(op.permutation) if axis != place]
-    if len(moved) > 2 or (moved and abs(moved[0] - moved[1]) > 1):
-        floor = target.per_scattered * elements
-    else:
-        floor = 0.0
+    is_scattered = len(moved) > 2 or (bool(moved) and abs(moved[0] - moved[1]) > 1)
+    each = target.per_scattered * is_scattered
     if op.permutation[last] == last:
-        return floor + elements * (target.per_run / op.shape[last] + SHUFFLE / 2)
-    tile = op.shape[last], op.shape[op.permutation.index(last)]
-    return floor + elements * (SHUFFLE * max(1, 4 / min(tile)) + 8 / prod(tile))
+        each += STREAM + target.per_run / op.shape[last]
+    else:
+        written, read = op.shape[last], op.shape[op.permutation.index(last)]
+        unused = [_round_up(side, TRANSPOSE_TILE) / side - 1 for side in (written, read)]
+        each += SHUFFLE + target.per_input * (unused[0] + unused[1] / 3) + 5 / (written * read)
+    return each * prod(op.shape)
 
 
 def _conv_ns(op: Conv, before: Shape, target: Target) -> float:
     outputs, inputs, height, width = op.weight.shape
     positions, taps = prod(op.shape) // outputs, height * width
-    ragged = target.ragged_conv if outputs % target.lanes else 1.0
+    ragged = outputs % target.lanes != 0
     if op.groups > 1 and inputs == 1 and outputs == op.groups:
-        time = DEPTHWISE_TAP * positions * _round_up(outputs, target.lanes) * max(taps, 4) * ragged
-    elif target.channels_last or taps > 1:
-        # Each tap costs a pointer per row, about as much as two more channels.
-        inner = (inputs + 2 * (taps > 1)) * taps
+        time = DEPTHWISE_TAP * positions * _round_up(outputs, target.lanes) * max(taps, 4)
+        time *= target.ragged_conv if ragged else 1
+    elif target.channels_last or taps > 1 or (op.shape[2] > 1 and not ragged):
+        # Each tap costs a pointer per row, about as much as one or two more channels.
+        inner = (inputs + (taps > 1) + (taps > 1 and inputs < 8)) * taps
         time = op.groups * matmul_ns(positions, inner, outputs // op.groups, target)
+        time *= 1.08 if taps > 1 else 1
     else:
-        # Here the positions fill the lanes, and are packed anew for every image.
-        images = op.shape[0] * op.groups
-        per_image = matmul_ns(outputs // op.groups, inputs, positions // op.shape[0], target)
-        time = images * (per_image + target.per_op / 4)
+        # The positions fill the lanes, and are packed anew for every image.
+        padded = op.shape[0] * _round_up(positions // op.shape[0], target.lanes)
+        packing = target.per_packed * padded * (inputs * op.groups + outputs)
+        time = MULTIPLY_ADD * padded * op.weight.size + packing
     if op.channels_last and not target.channels_last:
         time += SHUFFLE * (prod(before) + prod(op.shape)) + 2 * target.per_op
     return time
@@ -94,6 +119,9 @@ def _conv_ns(op: Conv, before: Shape, target: Target) -> float:
 
 def _op_ns(op: Op, before: Shape, target: Target) -> float:
     match op:
+        case Tiled():
+            copies = STREAM * (prod(before) + prod(op.shape))
+            return copies + op.shape[0] * (1000 * estimate_us(op.ops, target) + target.per_op)
         case Transpose():
             return _transpose_ns(op, target)
         case Linear():
@@ -106,14 +134,30 @@ def _op_ns(op: Op, before: Shape, target: Target) -> float:
                 return fetch + STREAM * prod(op.shape)
             each = matmul_ns(op.shape[-2], before[-1], op.shape[-1], target)
             return fetch + prod(op.shape[:-2]) * (each + 20)
-    return prod(op.shape) * (1.5 * STREAM + 2 / op.shape[-1])
+    return prod(op.shape) * (STREAM + target.per_run / op.shape[-1])
+
+
+def _op_us(op: Op, before: Shape, target: Target) -> float:
+    memory = _memory_ns(before, target) + _memory_ns(op.shape, target)
+    return (target.per_op + _op_ns(op, before, target) + memory) / 1000
+
+
+def _costs(ops: Sequence[Op], target: Target) -> list[tuple[Op, float]]:
+    steps = [(before, op) for before, op in pairwise(ops) if not isinstance(op, Reshape)]
+    return [(op, _op_us(op, before.shape, target)) for before, op in steps]
 
 
 def estimate_us(ops: Sequence[Op], target: Target) -> float:
     """The first operation must be a reshape, which gives the input's shape."""
-    total, before = 0.0, ops[0].shape if ops else ()
-    for op in ops:
-        if not isinstance(op, Reshape):
-            total += target.per_op + _op_ns(op, before, target) + _memory(op.shape, target)
-        before = op.shape
-    return total / 1000
+    return sum(cost for _, cost in _costs(ops, target))
+
+
+def outline(ops: Sequence[Op], target: Target) -> tuple[object, ...]:
+    """The operations that matter. The estimate errs most between outlines, and least within."""
+    costs = _costs(ops, target)
+    floor = MINOR_SHARE * sum(cost for _, cost in costs)
+    major = [op for op, cost in costs if cost > floor]
+    return tuple(
+        outline(op.ops, target) if isinstance(op, Tiled) else (type(op), prod(op.shape))
+        for op in major
+    )

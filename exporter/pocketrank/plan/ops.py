@@ -3,13 +3,15 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from itertools import starmap
 from math import prod
-from typing import get_args
+from typing import Any, Protocol, TypeVar, get_args
 
 from pydantic import TypeAdapter
 
 Shape = tuple[int, ...]
 Pair = tuple[int, int]
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -95,12 +97,46 @@ class Gather:
     contracts: bool
 
 
-Op = Reshape | Transpose | Linear | Conv | Scale | Shift | Gather
+@dataclass(frozen=True)
+class Tiled:
+    """Runs `ops` on each row of a 2-D tensor in turn, so that what lies between stays in cache."""
+
+    shape: Shape
+    ops: tuple["Op", ...]
+
+
+Op = Reshape | Transpose | Linear | Conv | Scale | Shift | Gather | Tiled
 Weighted = Linear | Conv | Scale | Shift | Gather
+
+
+class Writer(Protocol[Value]):
+    """Something that turns operations into a graph of its own kind."""
+
+    def apply(self, op: Op, value: Value) -> Value: ...
+
+    def row(self, value: Value, number: int, width: int) -> Value: ...
+
+    def join(self, rows: list[Value], width: int) -> Value: ...
+
+
+def write_ops(writer: Writer[Value], ops: Sequence[Op], value: Value) -> Value:
+    for op in ops:
+        if isinstance(op, Tiled):
+            rows = [writer.row(value, n, prod(op.ops[0].shape)) for n in range(op.shape[0])]
+            value = writer.join([write_ops(writer, op.ops, row) for row in rows], op.shape[1])
+        else:
+            value = writer.apply(op, value)
+    return value
+
+
+def untiled(ops: Sequence[Op]) -> list[Op]:
+    return [inner for op in ops for inner in (op.ops if isinstance(op, Tiled) else (op,))]
 
 
 def flops(op: Op) -> int:
     match op:
+        case Tiled():
+            return op.shape[0] * sum(map(flops, op.ops))
         case Linear() | Conv():
             return 2 * prod(op.shape) * prod(op.weight.shape[1:])
         case Gather(contracts=True):
@@ -112,10 +148,22 @@ def flops(op: Op) -> int:
     return 0
 
 
+def _encoded(op: Op) -> list[Any]:
+    inner = {"ops": list(map(_encoded, op.ops))} if isinstance(op, Tiled) else {}
+    return [type(op).__name__, asdict(op) | inner]
+
+
+def _decoded(name: str, fields: dict[str, Any]) -> Op:
+    if name == "Tiled":
+        return Tiled(tuple(fields["shape"]), tuple(starmap(_decoded, fields["ops"])))
+    kind = next(kind for kind in get_args(Op) if kind.__name__ == name)
+    op: Op = TypeAdapter(kind).validate_python(fields)
+    return op
+
+
 def ops_to_json(ops: Sequence[Op]) -> str:
-    return json.dumps([[type(op).__name__, asdict(op)] for op in ops], separators=(",", ":"))
+    return json.dumps(list(map(_encoded, ops)), separators=(",", ":"))
 
 
 def ops_from_json(text: str) -> list[Op]:
-    kinds = {kind.__name__: TypeAdapter(kind) for kind in get_args(Op)}
-    return [kinds[name].validate_python(fields) for name, fields in json.loads(text)]
+    return list(starmap(_decoded, json.loads(text)))

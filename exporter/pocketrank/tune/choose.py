@@ -12,13 +12,14 @@ from pocketrank.plan.search import Preference, Request, dense_plan, ranked_plans
 from pocketrank.tune.probes import can_probe
 from pocketrank.tune.timer import ROUNDS, Timer
 
-MAX_CANDIDATES = 24
+MAX_CANDIDATES = 32
 # The cost model is seldom wrong by more than this.
 MAX_ESTIMATE_RATIO = 2.0
 # Slow layers get fewer candidates, so that one round of all of them stays near this.
-ROUND_US = 100_000
+ROUND_US = 60_000
 # Large weights flatter themselves when timed alone, with the cache to themselves.
-TIE = 1.02
+TIE = 1.015
+FINALISTS, CLOSE = 5, 1.1
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,16 @@ def _timed(timer: Timer, plans: list[Plan]) -> dict[Plan, float]:
     return {plan: time for plan, time in zip(plans, times, strict=True) if time is not None}
 
 
+def _winner(timer: Timer, times: dict[Plan, float]) -> Plan:
+    """Where a model's memory lands changes its time by a few percent, so close plans load again."""
+    ranked = sorted(times, key=times.__getitem__)
+    close = [plan for plan in ranked[:FINALISTS] if times[plan] <= CLOSE * times[ranked[0]]]
+    again = _timed(timer, close) if len(close) > 1 else {}
+    scores = {plan: times[plan] + again.get(plan, times[plan]) for plan in close}
+    tied = [plan for plan in close if scores[plan] <= TIE * min(scores.values())]
+    return min(tied, key=lambda plan: (plan.weights, scores[plan]))
+
+
 def choose(request: Request, prefer: Preference, timer: Timer | None) -> Choice:
     dense = dense_plan(request)
     allowed, unlimited = ranked_plans(request, prefer), ranked_plans(request, "speed")
@@ -59,11 +70,9 @@ def choose(request: Request, prefer: Preference, timer: Timer | None) -> Choice:
             if plan.estimated_us <= 2 * MAX_ESTIMATE_RATIO * best.estimated_us
         ]
         times = _timed(timer, list(dict.fromkeys(candidates + rivals)))
-        eligible = [plan for plan in times if plan in candidates or prefer == "speed"]
+        eligible = {plan: times[plan] for plan in times if plan in candidates or prefer == "speed"}
         if eligible:
-            fastest = min(times[plan] for plan in eligible)
-            tied = [plan for plan in eligible if times[plan] <= TIE * fastest]
-            best = min(tied, key=lambda plan: (plan.weights, times[plan]))
+            best = _winner(timer, eligible)
             dense_us = times.get(dense, dense.estimated_us * times[best] / best.estimated_us)
             where = timer.runner.name
             return Choice(
@@ -78,14 +87,15 @@ def choose_plans(
     target: Target,
     prefer: Preference,
     timer: Timer | None,
-    announce: Callable[[Layer], object] = lambda _: None,
+    progress: Callable[[str], object] = lambda _: None,
 ) -> dict[Layer, Choice]:
     """In order: a layer that feeds another skips its last transpose, and the next one adapts."""
     producers = {layer.producer for layer in program.layers}
     choose_once = cache(lambda request: choose(request, prefer, timer))
     choices: dict[Layer, Choice] = {}
     for layer in program.layers:
-        announce(layer)
+        if timer and len(layer.spec.factors) > 1:
+            progress(f"Tuning {layer.name} for {timer.backend.format.title}")
         layout = layer.spec.inputs
         if layer.producer:
             arriving = choices[layer.producer].plan.layout

@@ -9,10 +9,10 @@ from pathlib import Path
 from statistics import median
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 
+from pocketbench.cache import cache_folder
 from pocketbench.protocol import Job, ModelTask, Runner
 from pocketrank.backends.base import Backend
 from pocketrank.backends.processes import in_process
-from pocketrank.cache import cache_folder
 from pocketrank.int8.recipe import Mode
 from pocketrank.plan.ops import Op
 from pocketrank.tune.probes import probe_file

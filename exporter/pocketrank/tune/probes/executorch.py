@@ -14,7 +14,7 @@ from executorch.exir._serialize._program import PTEFile, serialize_pte_binary
 from executorch.exir.scalar_type import ScalarType
 
 from pocketrank.int8.recipe import Mode
-from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Scale, Shape, Shift, Transpose
+from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Scale, Shape, Shift, Transpose, write_ops
 from pocketrank.tune.probes.int8 import quantize_xnnpack
 from pocketrank.tune.probes.nhwc import in_nhwc, is_depthwise, random_filter
 from pocketrank.tune.probes.weights import random_weight
@@ -23,43 +23,72 @@ NO_VALUE = 2**32 - 1
 ALIGNMENT = 64
 
 
-def _delegate_blob(input_shape: Shape, ops: Sequence[Op], store: Any, int8: Mode | None) -> bytes:
-    graph = xnn.XNNGraph("0", [], [], 2, [0], [], [xnn.ConstantDataOffset(0, 0)])
+class _Writer:
+    def __init__(self, store: Any) -> None:
+        self.graph = xnn.XNNGraph("0", [], [], 2, [0], [], [xnn.ConstantDataOffset(0, 0)])
+        self.store = store
 
-    def value(shape: Shape, buffer: int = 0) -> int:
-        kind, number = xnn.XNNDatatype.xnn_datatype_fp32, len(graph.xvalues)
+    def value(self, shape: Shape, buffer: int = 0) -> int:
+        kind, number = xnn.XNNDatatype.xnn_datatype_fp32, len(self.graph.xvalues)
         tensor = xnn.XNNTensorValue(kind, len(shape), list(shape), buffer, NO_VALUE, 0, number)
-        graph.xvalues.append(xnn.XValue(tensor))
+        self.graph.xvalues.append(xnn.XValue(tensor))
         return number
 
-    def constant(array: Any) -> int:
+    def _constant(self, array: Any) -> int:
         key = f"constant{array.shape}"  # The weight cache is keyed by name, across models.
-        graph.constant_data.append(xnn.ConstantDataOffset(2**64 - 1, array.nbytes, key))
-        store.add_named_data(key, array.tobytes(), ALIGNMENT)
-        return value(array.shape, len(graph.constant_data) - 1)
+        self.graph.constant_data.append(xnn.ConstantDataOffset(2**64 - 1, array.nbytes, key))
+        self.store.add_named_data(key, array.tobytes(), ALIGNMENT)
+        return self.value(array.shape, len(self.graph.constant_data) - 1)
 
-    source = value(input_shape)
-    for op in ops:
-        result, rank = value(op.shape), len(op.shape)
+    def _node(self, kind: Any, shape: Shape, *fields: Any) -> int:
+        result = self.value(shape)
+        node = xnn.XNode(kind(*fields, result, 0), debug_handle=len(self.graph.xnodes))
+        self.graph.xnodes.append(node)
+        return result
+
+    def apply(self, op: Op, value: int) -> int:
+        rank = len(op.shape)
         match op:
             case Reshape():
-                node = xnn.XNNStaticReshape(rank, list(op.shape), source, result, 0)
+                return self._node(xnn.XNNStaticReshape, op.shape, rank, list(op.shape), value)
             case Transpose():
-                node = xnn.XNNStaticTranspose(rank, list(op.permutation), source, result, 0)
+                return self._node(xnn.XNNStaticTranspose, op.shape, rank, [*op.permutation], value)
             case Linear():
-                weight = constant(random_weight(op.weight.shape))
-                node = xnn.XNNFullyConnected(source, weight, NO_VALUE, result, 0)
+                weight = self._constant(random_weight(op.weight.shape))
+                return self._node(xnn.XNNFullyConnected, op.shape, value, weight, NO_VALUE)
             case Scale() | Shift():
-                node = xnn.XNNMultiply(source, constant(random_weight(op.weight.shape)), result, 0)
+                weight = self._constant(random_weight(op.weight.shape))
+                return self._node(xnn.XNNMultiply, op.shape, value, weight)
             case Conv():
                 outputs, inputs, *kernel = op.weight.shape
-                node = (xnn.XNNDepthwiseConv2d if is_depthwise(op) else xnn.XNNConv2d)(
+                return self._node(
+                    xnn.XNNDepthwiseConv2d if is_depthwise(op) else xnn.XNNConv2d,
+                    op.shape,
                     *(*op.padding, *op.padding, *kernel, *op.stride, *op.dilation),
                     *(inputs, outputs // op.groups, op.groups, 0, 0),
-                    *(source, constant(random_filter(op)), NO_VALUE, result, 0),
+                    *(value, self._constant(random_filter(op)), NO_VALUE),
                 )
-        graph.xnodes.append(xnn.XNode(node, debug_handle=len(graph.xnodes)))
-        source = result
+        raise NotImplementedError(op)
+
+    def row(self, value: int, number: int, width: int) -> int:
+        return self._node(xnn.XNNStaticSlice, (1, width), 2, [number, 0], [1, width], value)
+
+    def join(self, rows: list[int], width: int) -> int:
+        joined, height = rows[0], 1
+        for start in range(1, len(rows), 4):  # The delegate joins at most five tensors at a time.
+            parts = [joined, *rows[start : start + 4]]
+            height += len(parts) - 1
+            first, second, third, fourth, fifth = [*parts, *[NO_VALUE] * 3][:5]
+            joined = self.value((height, width))
+            kind = getattr(xnn, f"XNNConcatenate{len(parts)}")
+            node = kind(0, first, second, third, fourth, joined, 0, fifth)
+            self.graph.xnodes.append(xnn.XNode(node, debug_handle=len(self.graph.xnodes)))
+        return joined
+
+
+def _delegate_blob(input_shape: Shape, ops: Sequence[Op], store: Any, int8: Mode | None) -> bytes:
+    writer = _Writer(store)
+    source, graph = write_ops(writer, ops, writer.value(input_shape)), writer.graph
     graph.output_ids = [source]
     for external_id, number in enumerate((0, source)):
         tensor = graph.xvalues[number].xvalue_union

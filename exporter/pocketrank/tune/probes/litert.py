@@ -7,50 +7,53 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Scale, Shape, Shift, Transpose
+from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Scale, Shape, Shift, Transpose, write_ops
 from pocketrank.tune.probes.nhwc import in_nhwc, is_depthwise, random_filter
 from pocketrank.tune.probes.weights import random_weight
 
 
+def _integers(values: Any) -> Any:
+    return np.array(values, dtype=np.int32)
+
+
 class _Writer:
-    def __init__(self, input_shape: Shape) -> None:
+    def __init__(self) -> None:
         self.graph = schema.SubGraphT(tensors=[], operators=[], inputs=[0])
         self.model = schema.ModelT(
             version=3, subgraphs=[self.graph], operatorCodes=[], buffers=[schema.BufferT()]
         )
-        self.shape = input_shape
-        self.value = self._tensor(input_shape)
 
-    def _tensor(self, shape: Shape, **fields: int) -> int:
+    def tensor(self, shape: Shape, **fields: int) -> int:
         self.graph.tensors.append(schema.TensorT(shape=list(shape), **fields))
         return len(self.graph.tensors) - 1
 
     def _constant(self, array: Any) -> int:
         self.model.buffers.append(schema.BufferT(data=array.reshape(-1).view(np.uint8)))
         kind = schema.TensorType.INT32 if array.dtype == np.int32 else schema.TensorType.FLOAT32
-        return self._tensor(array.shape, type=kind, buffer=len(self.model.buffers) - 1)
+        return self.tensor(array.shape, type=kind, buffer=len(self.model.buffers) - 1)
 
-    def append(self, name: str, shape: Shape, *constants: Any, options: Any = None) -> None:
+    def _node(self, name: str, shape: Shape, *operands: Any, options: Any = None) -> int:
         code = getattr(schema.BuiltinOperator, name)
         self.model.operatorCodes.append(
             schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code)
         )
-        inputs = [self.value, *map(self._constant, constants)]
-        self.value, self.shape = self._tensor(shape), shape
-        operator = schema.OperatorT(len(self.graph.operators), inputs, [self.value])
+        inputs = [item if isinstance(item, int) else self._constant(item) for item in operands]
+        result = self.tensor(shape)
+        operator = schema.OperatorT(len(self.graph.operators), inputs, [result])
         if options is not None:
             operator.builtinOptionsType = getattr(
                 schema.BuiltinOptions, type(options).__name__.removesuffix("T")
             )
             operator.builtinOptions = options
         self.graph.operators.append(operator)
+        return result
 
-    def append_conv(self, op: Conv) -> None:
-        if any(op.padding):
-            pads = np.array([(pad, pad) for pad in (0, *op.padding, 0)], dtype=np.int32)
-        same = op.stride == (1, 1) and op.shape[1:3] == self.shape[1:3]
+    def _conv(self, op: Conv, value: int) -> int:
+        before = self.graph.tensors[value].shape
+        same = op.stride == (1, 1) and list(op.shape[1:3]) == before[1:3]
         if any(op.padding) and not same:
-            self.append("PAD", tuple(int(size) for size in self.shape + pads.sum(axis=1)), pads)
+            pads = _integers([(pad, pad) for pad in (0, *op.padding, 0)])
+            value = self._node("PAD", (before + pads.sum(axis=1)).tolist(), value, pads)
         geometry = {
             "padding": schema.Padding.SAME if same else schema.Padding.VALID,
             "strideH": op.stride[0],
@@ -65,30 +68,35 @@ class _Writer:
         else:
             name, options = "CONV_2D", schema.Conv2DOptionsT(**geometry)
         bias = np.zeros(op.shape[-1], dtype=np.float32)
-        self.append(name, op.shape, random_filter(op), bias, options=options)
+        return self._node(name, op.shape, value, random_filter(op), bias, options=options)
 
-    def finish(self) -> bytes:
-        self.graph.outputs = [self.value]
-        builder = flatbuffers.Builder()
-        builder.Finish(self.model.Pack(builder), file_identifier=b"TFL3")
-        return bytes(builder.Output())
+    def apply(self, op: Op, value: int) -> int:
+        match op:
+            case Reshape():
+                return self._node("RESHAPE", op.shape, value, _integers(op.shape))
+            case Transpose():
+                return self._node("TRANSPOSE", op.shape, value, _integers(op.permutation))
+            case Linear():
+                weight, options = random_weight(op.weight.shape), schema.FullyConnectedOptionsT()
+                return self._node("FULLY_CONNECTED", op.shape, value, weight, options=options)
+            case Scale() | Shift():
+                weight = random_weight(op.weight.shape)
+                return self._node("MUL", op.shape, value, weight, options=schema.MulOptionsT())
+            case Conv():
+                return self._conv(op, value)
+        raise NotImplementedError(op)
+
+    def row(self, value: int, number: int, width: int) -> int:
+        return self._node("SLICE", (1, width), value, _integers((number, 0)), _integers((1, width)))
+
+    def join(self, rows: list[int], width: int) -> int:
+        options = schema.ConcatenationOptionsT()
+        return self._node("CONCATENATION", (len(rows), width), *rows, options=options)
 
 
 def write(input_shape: Shape, ops: Sequence[Op]) -> bytes:
     input_shape, ops = in_nhwc(input_shape, ops)
-    writer = _Writer(input_shape)
-    for op in ops:
-        match op:
-            case Reshape():
-                writer.append("RESHAPE", op.shape, np.array(op.shape, dtype=np.int32))
-            case Transpose():
-                writer.append("TRANSPOSE", op.shape, np.array(op.permutation, dtype=np.int32))
-            case Linear():
-                weight, options = random_weight(op.weight.shape), schema.FullyConnectedOptionsT()
-                writer.append("FULLY_CONNECTED", op.shape, weight, options=options)
-            case Scale() | Shift():
-                weight = random_weight(op.weight.shape)
-                writer.append("MUL", op.shape, weight, options=schema.MulOptionsT())
-            case Conv():
-                writer.append_conv(op)
-    return writer.finish()
+    writer, builder = _Writer(), flatbuffers.Builder()
+    writer.graph.outputs = [write_ops(writer, ops, writer.tensor(input_shape))]
+    builder.Finish(writer.model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())

@@ -1,0 +1,33 @@
+"""The dense model that a bundle's speed is measured against."""
+
+from torch import nn
+
+from pocketrank.bundle.cases import Case
+from pocketrank.capture.program import Program, capture
+from pocketrank.capture.reference import Arguments
+
+MAX_BASELINE_BYTES = 512 * 2**20
+
+
+def dense_baseline(
+    program: Program, cases: list[Case], baseline: bool | nn.Module, notes: list[str]
+) -> tuple[Program, list[Case]] | None:
+    """The program to export with every layer dense, and its answers. A note says why if none."""
+    if isinstance(baseline, nn.Module):
+        inputs = Arguments(*program.reference.arguments(program.reference.example))
+        program = capture(baseline, inputs, dynamic_batch=any(program.trace.batched))
+        cases = [Case(case.inputs, program.reference(case.inputs)) for case in cases]
+    elif not baseline:
+        return None
+    elif not program.factorized_layers:
+        notes.append("No factorized layer was found, so the model is its own dense baseline.")
+        return None
+    growth = sum(layer.spec.dense_weights - layer.spec.weights for layer in program.layers)
+    size = program.stored_bytes + 4 * growth
+    if size > MAX_BASELINE_BYTES:
+        notes.append(
+            f"The dense baseline was skipped: it would take {size / 2**20:,.0f} MiB, "
+            f"and the limit is {MAX_BASELINE_BYTES // 2**20} MiB."
+        )
+        return None
+    return program, cases
