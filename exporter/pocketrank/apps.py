@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pocketbench.errors import PocketError
-from pocketbench.manifest import MANIFEST_FILE, ModelFile, Port, read_manifest
+from pocketbench.manifest import MANIFEST_FILE, read_manifest
 from pocketbench.templates import copy_template
 from pocketrank.bundle.folder import staged
 
@@ -50,8 +50,7 @@ def write_app(platform_name: str, bundle: Path, out: Path) -> None:
     with staged(out) as draft:
         copy_template(platform_name, draft)
         packaged = draft / platform.bundle_folder
-        members: list[Port | ModelFile] = [*manifest.inputs, *manifest.outputs, *manifest.files]
-        for entry in members:
+        for entry in manifest.members():
             source = (bundle / entry.path).resolve()
             target = packaged / source.relative_to(bundle.resolve())
             target.parent.mkdir(parents=True, exist_ok=True)

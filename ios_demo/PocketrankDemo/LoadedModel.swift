@@ -27,7 +27,6 @@ func microseconds(of work: () throws -> Void) rethrows -> Double {
 final class LoadedModel {
     let file: ModelFile
     let loadMicroseconds: Double
-    private let manifest: Manifest
     private let compiled: URL
     private let model: MLModel
 
@@ -42,7 +41,6 @@ final class LoadedModel {
         self.model = try MLModel(contentsOf: compiled, configuration: configuration)
         self.loadMicroseconds = Double(DispatchTime.now().uptimeNanoseconds - started) / 1e3
         self.file = file
-        self.manifest = bundle.manifest
         self.compiled = compiled
     }
 
@@ -66,7 +64,7 @@ final class LoadedModel {
                 let scalars = values.map { Float($0) }
                 array = MLMultiArray(MLShapedArray<Float>(scalars: scalars, shape: spec.shape))
             }
-            arrays[manifest.inputs[index].name] = MLFeatureValue(multiArray: array)
+            arrays[spec.name ?? ""] = MLFeatureValue(multiArray: array)
         }
         return try MLDictionaryFeatureProvider(dictionary: arrays)
     }
@@ -77,9 +75,10 @@ final class LoadedModel {
 
     /// Row-major values. Core ML pads rows, so its memory cannot be read straight through.
     func outputs(_ prediction: MLFeatureProvider) throws -> [[Double]] {
-        try manifest.outputs.map { port -> [Double] in
-            guard let array = prediction.featureValue(for: port.name)?.multiArrayValue else {
-                throw DemoError("The model has no output named \(port.name).")
+        try file.outputs.map { spec -> [Double] in
+            let name = spec.name ?? ""
+            guard let array = prediction.featureValue(for: name)?.multiArrayValue else {
+                throw DemoError("The model has no output named \(name).")
             }
             return MLShapedArray<Double>(converting: array).scalars
         }

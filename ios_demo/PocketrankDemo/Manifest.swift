@@ -1,12 +1,13 @@
 // The parts of manifest.json that the app reads. Keys are converted from snake case.
 
+/// `name` is the Core ML feature's.
 struct TensorSpec: Decodable {
+    let name: String?
     let shape: [Int]
     let dtype: String
 }
 
 struct Port: Decodable {
-    let name: String
     let path: String
     let dtype: String
     let layout: String
@@ -38,6 +39,7 @@ struct Manifest: Decodable {
     let name: String
     let inputs: [Port]
     let outputs: [Port]
+    let denseOutputs: [Port]
     let files: [ModelFile]
     let imageClassifier: ImageClassifier?
 }

@@ -50,6 +50,12 @@ struct ModelBundle {
         return try ModelBundle(folder: manifest.deletingLastPathComponent())
     }
 
+    /// The baseline of a compressed model computes something else, and has its own outputs.
+    func expectedOutputs(of file: ModelFile) throws -> [[Double]] {
+        let hasOwn = file.role == "dense" && !manifest.denseOutputs.isEmpty
+        return try (hasOwn ? manifest.denseOutputs : manifest.outputs).map(reference)
+    }
+
     /// A port's reference values, in row-major order.
     func reference(_ port: Port) throws -> [Double] {
         let data = try Data(contentsOf: folder.appending(path: port.path))

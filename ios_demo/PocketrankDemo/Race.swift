@@ -93,13 +93,14 @@ private struct Contender {
 
 private func timedEntrants(_ bundle: ModelBundle, units: ComputeUnits) async throws -> [Entrant] {
     let inputs = try bundle.manifest.inputs.map(bundle.reference)
-    let expected = try bundle.manifest.outputs.map(bundle.reference)
     var contenders: [Contender] = []
     for file in bundle.files {
         let model = try await LoadedModel(bundle: bundle, file: file, units: units)
         contenders.append(Contender(model: model, features: try model.features(inputs)))
     }
-    var entrants = try contenders.map { try $0.checked(against: expected) }
+    var entrants = try contenders.map { contender in
+        try contender.checked(against: bundle.expectedOutputs(of: contender.model.file))
+    }
     for contender in contenders {
         _ = try contender.timeSlot(budget: warmupMicroseconds)
     }

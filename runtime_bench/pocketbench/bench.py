@@ -96,7 +96,8 @@ def _compare_on(
         except Exception as error:
             return [entry.model_copy(update={"failure": _cause(error)}) for entry in entries]
         for entry, subject in zip(entries, subjects, strict=True):
-            say(f"Timing {subject.name} in {FORMATS[subject.format].title}")
+            if runner.supports(subject.format):
+                say(f"Timing {subject.name} in {FORMATS[subject.format].title}")
             try:
                 _fill(entry, subject, runner, threads, extras)
             except Exception as error:

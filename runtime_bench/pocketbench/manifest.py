@@ -118,6 +118,9 @@ class Manifest(BaseModel):
     versions: dict[str, str]
     notes: list[str] = Field(default_factory=list)
 
+    def members(self) -> list[Port | ModelFile]:
+        return [*self.inputs, *self.outputs, *self.dense_outputs, *self.files]
+
     def file(self, format_name: str, role: Role = "model") -> ModelFile | None:
         return next((f for f in self.files if (f.format, f.role) == (format_name, role)), None)
 
@@ -163,9 +166,7 @@ def read_manifest(bundle: Path) -> Manifest:
         ) from error
     except (ValueError, KeyError, TypeError) as error:
         raise PocketError(f"{path} is not a bundle's manifest ({error}). Export again.") from error
-    ports = [*manifest.inputs, *manifest.outputs, *manifest.dense_outputs]
-    entries: list[Port | ModelFile] = [*ports, *manifest.files]
-    for entry in entries:
+    for entry in manifest.members():
         member = bundle / entry.path
         if not member.resolve().is_relative_to(bundle.resolve()):
             raise PocketError(f"{path} points outside the bundle ({entry.path}). Export again.")

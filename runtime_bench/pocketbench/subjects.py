@@ -43,7 +43,9 @@ def _bundle_subjects(bundle: Path) -> list[Subject]:
 
     def contender(file: ModelFile) -> Contender:
         inputs = _as_declared(bundle, manifest.inputs, file.inputs)
-        outputs = _as_declared(bundle, manifest.outputs, file.outputs)
+        has_own = file.role == "dense" and manifest.dense_outputs
+        ports = manifest.dense_outputs if has_own else manifest.outputs
+        outputs = _as_declared(bundle, ports, file.outputs)
         expected = [tensor.read(bundle) for tensor in outputs]
         return Contender(bundle / file.path, inputs, expected, file.tolerance)
 

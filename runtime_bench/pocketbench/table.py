@@ -1,6 +1,8 @@
 """Benchmark results for the terminal."""
 
+from collections import defaultdict
 from itertools import groupby
+from operator import attrgetter
 
 from rich import box
 from rich.console import Console
@@ -79,10 +81,21 @@ def _runtime_title(entry: Comparison) -> str:
     return FORMATS[entry.format].title + (f" ({entry.accelerator})" if entry.accelerator else "")
 
 
-def _heading(entry: Comparison) -> str:
-    serial = f" [{entry.serial}]" if entry.serial else ""
-    threads = f", {entry.threads} thread{'s' * (entry.threads > 1)}" if entry.threads else ""
-    return f"{entry.name} on {entry.device}{serial}{threads}"
+def _heading(entries: list[Comparison]) -> str:
+    first, count = entries[0], max(entry.threads or 0 for entry in entries)
+    serial = f" [{first.serial}]" if first.serial else ""
+    threads = f", {count} thread{'s' * (count > 1)}" if count else ""
+    return f"{first.name} on {first.device}{serial}{threads}"
+
+
+def _remarks(entries: list[Comparison]) -> list[str]:
+    """What holds for several runtimes is said once."""
+    titles: dict[str, list[str]] = defaultdict(list)
+    for entry in entries:
+        for line in _verdicts(entry):
+            titles[line].append(_runtime_title(entry))
+    ordered = sorted(titles.items(), key=lambda item: len(item[1]) > 1)
+    return [f"{', '.join(names)}: {line}" for line, names in ordered]
 
 
 def _layer_table(entry: Comparison) -> Table:
@@ -102,8 +115,9 @@ def _layer_table(entry: Comparison) -> Table:
 
 
 def print_results(results: Results, console: Console) -> None:
-    for heading, group in groupby(results.comparisons, _heading):
+    for _, group in groupby(results.comparisons, attrgetter("name", "device", "serial")):
         entries = list(group)
+        heading = _heading(entries)
         table = plain_table(
             heading, ["runtime"], ["load", "first run", "median", "p90", "p99", "memory", "file"]
         )
@@ -111,9 +125,8 @@ def print_results(results: Results, console: Console) -> None:
             for label, times in ((_runtime_title(entry), entry.model), ("  dense", entry.dense)):
                 if times:
                     table.add_row(Text(label), *_cells(times))
-        lines = [f"{_runtime_title(e)}: {line}" for e in entries for line in _verdicts(e)]
         top = table if table.rows else Text(heading)
-        console.print(top, Text(""), *map(Text, lines), Text(""), sep="\n")
+        console.print(top, Text(""), *map(Text, _remarks(entries)), Text(""), sep="\n")
         for entry in entries:
             if entry.layers:
                 console.print(_layer_table(entry), Text(""), sep="\n")

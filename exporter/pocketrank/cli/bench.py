@@ -1,5 +1,6 @@
 """`pocketrank bench`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -50,11 +51,12 @@ def bench(
     from pocketbench.bench import Extras, benchmark
     from pocketbench.table import print_results
 
-    write_layer = None
-    if profile:
-        from pocketrank.layer_files import write_layer
     phone = PhoneOptions(adb_server, runner, keep_files, timeout)
-    extras = Extras(accelerator, sustained, write_layer, phone)
+    extras = Extras(accelerator, sustained, phone=phone)
+    if profile:
+        from pocketrank.layer_files import write_layer  # It loads PyTorch.
+
+        extras = replace(extras, write_layer=write_layer)
     with progress() as show:
         results = benchmark(paths, device or None, threads, show, extras)
     if as_json:

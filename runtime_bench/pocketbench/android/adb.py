@@ -121,6 +121,8 @@ class Link:
     def push(self, files: Mapping[str, Path]) -> None:
         # Sync.push drops the reason for a refusal, and opens two connections for each file.
         with self._call(), self._device.open_transport() as connection:
+            # Otherwise each file's last packet waits 40 ms for an acknowledgement.
+            connection.conn.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             connection.send_command("sync:")
             connection.check_okay()
             for remote, local in files.items():

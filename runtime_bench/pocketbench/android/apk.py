@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import zipfile
-from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
@@ -15,6 +14,7 @@ from packaging.version import Version
 from pocketbench.cache import cache_folder
 from pocketbench.errors import PocketError
 from pocketbench.manifest import sha256
+from pocketbench.runners import Progress
 from pocketbench.templates import copy_template
 
 DEX_ARCHIVE = "runner.jar"
@@ -60,7 +60,7 @@ def _gradle(oldest: Version) -> Path | None:
     return None
 
 
-def _build(project: Path, apk: Path) -> None:
+def _build(project: Path, apk: Path, progress: Progress) -> None:
     wrapper = (project / "gradle/wrapper/gradle-wrapper.properties").read_text()
     oldest = re.findall(r"gradle-([\d.]+)-bin", wrapper)[0]
     sdk, java, gradle = _android_sdk(), _java_home(), _gradle(Version(oldest))
@@ -72,6 +72,7 @@ def _build(project: Path, apk: Path) -> None:
         }
         missing = "; ".join(need for need, found in needs.items() if not found)
         raise PocketError(f"To build the phone's runner, install {missing}. {PREBUILT_ADVICE}")
+    progress("Building the phone's runner with Gradle; this happens once")
     log = apk.with_suffix(".log")
     try:
         with log.open("w") as output:
@@ -94,7 +95,7 @@ def _build(project: Path, apk: Path) -> None:
         ) from error
 
 
-def runner_apk(prebuilt: str | None, progress: Callable[[str], object]) -> Path:
+def runner_apk(prebuilt: str | None, progress: Progress) -> Path:
     if prebuilt:
         return Path(prebuilt)
     cache = cache_folder("android-runner")
@@ -103,8 +104,7 @@ def runner_apk(prebuilt: str | None, progress: Callable[[str], object]) -> Path:
         copy_template("android", project)
         apk = cache / f"{sha256(project)[:16]}.apk"
         if not apk.exists():
-            progress("Building the phone's runner with Gradle; this happens once")
-            _build(project, apk)
+            _build(project, apk, progress)
     return apk
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from pocketbench.android.hardware import Sensors
+from pocketbench.runners import Progress
 from pocketbench.table import celsius_text
 
 COOL_CELSIUS = 35.0
@@ -16,7 +17,7 @@ MARGIN_CELSIUS = 1.0
 class Cooler:
     """A phone that is charging or in a warm room never gets cool. Its plateau then has to do."""
 
-    def __init__(self, read: Callable[[], Sensors], progress: Callable[[str], object]) -> None:
+    def __init__(self, read: Callable[[], Sensors], progress: Progress) -> None:
         self._read, self._progress = read, progress
         self._accepted_celsius, self._accepted_status = COOL_CELSIUS, 0
 

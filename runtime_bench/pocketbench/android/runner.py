@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
+from typing import TypeVar
 from uuid import uuid4
 
 from adbutils import AdbClient
@@ -40,13 +41,14 @@ MAX_FILE_BYTES = 2**31 - 1
 # Long enough for the governor to raise the clock, and for ART to compile the timing loop.
 WARMUP_SECONDS = 0.25
 
+Entry = TypeVar("Entry", ModelTask, TensorFile)
+
 
 def _for_phone(job: Job, folder: Path, job_folder: str) -> tuple[Job, dict[str, Path]]:
     """The job with the phone's paths, and the files to put at them, named by their hashes."""
-    job, files = job.model_copy(deep=True), {}
-    entries: list[ModelTask | TensorFile] = list(job.models)
-    entries += [tensor for task in job.models for inputs in task.input_sets for tensor in inputs]
-    for entry in entries:
+    files = {}
+
+    def moved(entry: Entry, **changes: object) -> Entry:
         local = folder / entry.path
         if not local.is_file():
             raise PocketError(f"{local} is not a file.")
@@ -54,10 +56,15 @@ def _for_phone(job: Job, folder: Path, job_folder: str) -> tuple[Job, dict[str, 
             raise PocketError(f"{local} is over 2 GiB, the most that a phone's runner takes.")
         # What lives in the job's folder is scratch, and goes when the job does.
         remote = f"{job_folder if local.is_relative_to(folder) else 'files'}/{sha256(local)}"
-        files[remote], entry.path = local, f"{ROOT}/{remote}"
-    if job.rounds:
-        job.warmup_seconds = max(job.warmup_seconds, WARMUP_SECONDS)
-    return job, files
+        files[remote] = local
+        return entry.model_copy(update={"path": f"{ROOT}/{remote}", **changes})
+
+    models = [
+        moved(task, input_sets=[list(map(moved, inputs)) for inputs in task.input_sets])
+        for task in job.models
+    ]
+    warmup = max(job.warmup_seconds, WARMUP_SECONDS if job.rounds else 0)
+    return job.model_copy(update={"models": models, "warmup_seconds": warmup}), files
 
 
 class AndroidRunner:

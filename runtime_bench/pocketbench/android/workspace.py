@@ -14,7 +14,8 @@ LOCK = f"{ROOT}.lock"
 FILES_PER_COMMAND = 200
 
 # Runs for as long as the host stays connected. It cleans up by itself when its input ends, so
-# also after a pulled cable or a killed host. The lock holds its process id.
+# also after a pulled cable or a killed host. A dying runner can still be writing, hence the second
+# try. The lock holds its process id.
 KEEPER = f"""
 trap '' HUP PIPE
 holder=$(cat {LOCK} 2>/dev/null)
@@ -26,7 +27,8 @@ reason=$( (set -C; printf '%s\\n' $$ >{LOCK} && mkdir -p {ROOT}/jobs) 2>&1)
 if [ -n "$reason" ]; then [ -s {LOCK} ] || rm -f {LOCK}; echo "failed" $reason; exit; fi
 echo held
 read -r line
-rm -rf "$removed" {LOCK}
+rm -rf "$removed" || {{ sleep 1; rm -rf "$removed"; }}
+rm -f {LOCK}
 echo released
 """
 

@@ -57,8 +57,8 @@ class ModelBundle(private val folder: File) {
         )
     }
 
-    private fun references(entry: JSONObject, side: String) = lazy {
-        manifest.objects(side).zip(entry.objects(side)) { port, declared ->
+    private fun references(ports: String, specs: List<JSONObject>) = lazy {
+        manifest.objects(ports).zip(specs) { port, declared ->
             val spec = TensorSpec(declared.shape(), port.dtype())
             Tensor.read(File(folder, port.getString("path")), spec)
         }
@@ -70,12 +70,14 @@ class ModelBundle(private val folder: File) {
             it.getString("format") == format && it.getString("role") == role
         } ?: return null
         val path = entry.getString("path")
+        // The baseline of a compressed model computes something else, and has its own outputs.
+        val hasOwn = role == "dense" && manifest.objects("dense_outputs").isNotEmpty()
         return ModelFile(
             path,
             File(folder, path),
             entry.getDouble("tolerance"),
-            references(entry, "inputs"),
-            references(entry, "outputs"),
+            references("inputs", entry.objects("inputs")),
+            references(if (hasOwn) "dense_outputs" else "outputs", entry.objects("outputs")),
         )
     }
 }
