@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from pocketbench.errors import PocketError
 from pocketrank import structure
-from pocketrank.compression.thaw import thawed
+from pocketrank.capture.thaw import thawed
 
 FORMAT_VERSION = 1
 _KEY = "pocketrank"

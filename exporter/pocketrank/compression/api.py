@@ -1,10 +1,12 @@
 """`pocketrank.compress` gives a module; `compress_to_bundle` adds the files and the report."""
 
 import os
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,7 +22,6 @@ from pocketrank.backends.selection import select_backends
 from pocketrank.bundle.export import Bundle, PartialExport, export, require_choice
 from pocketrank.bundle.folder import MODULE_FILE, REPORT_FILE, staged
 from pocketrank.capture.reference import Inputs
-from pocketrank.cli.terminal import progress as terminal_progress
 from pocketrank.compression.account import write_account
 from pocketrank.compression.calibration import AMPLE_SAMPLES, Calibration, working_copy
 from pocketrank.compression.choosing import Settings
@@ -113,7 +114,7 @@ def _working(progress: Say | None) -> Iterator[tuple[Path, Say]]:
         stack.enter_context(torch.no_grad())
         stack.enter_context(torch.random.fork_rng(devices=[]))
         folder = stack.enter_context(TemporaryDirectory(prefix="pocketrank-"))
-        yield Path(folder), progress or stack.enter_context(terminal_progress())
+        yield Path(folder), progress or partial(print, file=sys.stderr)
 
 
 def compress(
@@ -214,8 +215,8 @@ def compress_to_bundle(
                     image_classifier=image_classifier,
                     progress=say,
                 )
-            except PartialExport as partial:
-                bundle = partial.bundle
+            except PartialExport as incomplete:
+                bundle = incomplete.bundle
             report = write_account(run, compressed, bundle, labelled)
             for entry in list(bundle.path.iterdir()):
                 entry.rename(draft / entry.name)

@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from pocketbench.errors import PocketError
 from pocketrank.capture.reference import first_line, private_copy
-from pocketrank.compression.thaw import thawed
+from pocketrank.capture.thaw import thawed
 from pocketrank.data.dataset import Batch
 
 LEAST_SAMPLES, AMPLE_SAMPLES = 8, 256

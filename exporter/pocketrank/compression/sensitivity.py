@@ -11,6 +11,7 @@ from pocketrank.compression.fidelity import curvature_probe
 from pocketrank.compression.moments import channels_last_rows, damped, sample_positions
 from pocketrank.compression.network import Network, Watcher
 from pocketrank.data.dataset import Batch
+from pocketrank.gradients import on_gradient
 
 _ROWS_PER_OUTPUT = 16
 _DAMPING = 0.05
@@ -34,14 +35,6 @@ class Sensitivity:
         return torch.as_tensor(
             torch.linalg.cholesky(damped(gram, _DAMPING + len(gram) / max(1, self.rows) / 4))
         )
-
-
-def on_gradient(output: Tensor, receive: Callable[[Tensor], None]) -> Tensor:
-    """`output`, made to report its gradient even if it is later changed in place."""
-    if output._is_view() or not output.requires_grad:
-        output = output + output.new_zeros((), requires_grad=True)
-    output.register_hook(receive)
-    return output
 
 
 def send_probe(network: Network, batch: Batch, generator: torch.Generator, watch: Watcher) -> None:

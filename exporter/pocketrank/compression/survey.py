@@ -13,8 +13,9 @@ from pocketrank.compression.methods import LOW_RANK, Choice, Table, fit
 from pocketrank.compression.moments import MAX_COVARIANCE_WIDTH
 from pocketrank.compression.network import Network
 from pocketrank.compression.observer import Observer, as_matrix
-from pocketrank.compression.sensitivity import Sensitivity, on_gradient, send_probe
+from pocketrank.compression.sensitivity import Sensitivity, send_probe
 from pocketrank.data.dataset import Batch
+from pocketrank.gradients import on_gradient
 
 _COVARIANCE_BYTES = 2**30
 _TRIAL_SHARES = (0.5, 0.15)

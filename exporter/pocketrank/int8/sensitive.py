@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from pocketrank.compression.sensitivity import on_gradient
+from pocketrank.gradients import on_gradient
 from pocketrank.int8.rebalance import links
 from pocketrank.int8.recipe import Mode
 from pocketrank.int8.stages import Stage, find_stages, run_watching
