@@ -1,14 +1,14 @@
 """`manifest.json`: what a bundle holds, and how each file was checked."""
 
 import hashlib
-import json
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from pocketbench.errors import PocketError
 from pocketbench.protocol import TensorFile
+from pocketbench.stored import read_stored
 
 MANIFEST_FILE = "manifest.json"
 FORMAT_VERSION = 1
@@ -150,22 +150,7 @@ def read_manifest(bundle: Path) -> Manifest:
     path = bundle / MANIFEST_FILE
     if not path.is_file():
         raise PocketError(f"{bundle} is not a bundle: it has no {MANIFEST_FILE}.")
-    try:
-        fields = json.loads(path.read_bytes())
-        if fields["format_version"] > FORMAT_VERSION:
-            raise PocketError(
-                f"{bundle} has format version {fields['format_version']}, and this pocketrank "
-                f"reads up to {FORMAT_VERSION}. Upgrade pocketrank."
-            )
-        manifest = Manifest.model_validate(fields)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        where = ".".join(map(str, problem["loc"]))
-        raise PocketError(
-            f"{path} is damaged ({where}: {problem['msg']}). Export again."
-        ) from error
-    except (ValueError, KeyError, TypeError) as error:
-        raise PocketError(f"{path} is not a bundle's manifest ({error}). Export again.") from error
+    manifest = read_stored(path, Manifest, FORMAT_VERSION, "a bundle's manifest", "Export again.")
     for entry in manifest.members():
         member = bundle / entry.path
         if not member.resolve().is_relative_to(bundle.resolve()):

@@ -1,18 +1,17 @@
 """Reads back the race that a demo app shares. Apps keep raw times; the statistics are made here."""
 
-import json
 from math import inf
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from pocketbench.errors import PocketError
 from pocketbench.formats import FORMATS
 from pocketbench.measure import require_right_numbers
 from pocketbench.results import EMULATOR_WARNING, Comparison, Measurement
+from pocketbench.stored import read_stored
 
-RACE_KIND = "pocketrank race"
 RACE_VERSION = 1
 MAX_BYTES = 50_000_000
 IN_APP_WARNING = "Timed inside the app: not pinned, and load time is not a cold start's."
@@ -94,20 +93,5 @@ def read_races(path: Path) -> list[Comparison]:
     advice = "Share it from the demo app again, or give a bundle's folder."
     if path.stat().st_size > MAX_BYTES:
         raise PocketError(f"{path} is over {MAX_BYTES // 10**6} MB, so it is no race. {advice}")
-    try:
-        fields = json.loads(path.read_bytes())
-        if fields["kind"] != RACE_KIND:
-            raise ValueError(f"it is a {fields['kind']}")
-        if fields["format_version"] > RACE_VERSION:
-            raise PocketError(
-                f"{path} has format version {fields['format_version']}, and this pocketrank "
-                f"reads up to {RACE_VERSION}. Upgrade pocketrank."
-            )
-        shared = SharedRaces.model_validate(fields)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        where = ".".join(map(str, problem["loc"]))
-        raise PocketError(f"{path} is damaged ({where}: {problem['msg']}). {advice}") from error
-    except (ValueError, KeyError, TypeError) as error:
-        raise PocketError(f"{path} is not a shared race ({error}). {advice}") from error
+    shared = read_stored(path, SharedRaces, RACE_VERSION, "a shared race", advice)
     return [_comparison(shared, race) for race in shared.races]

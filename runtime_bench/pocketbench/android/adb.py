@@ -18,7 +18,7 @@ CALL_TIMEOUT_SECONDS = 60
 SYNC_CHUNK_BYTES = 64 * 1024
 # Android 14 refuses to load code from a file that can be written to.
 READ_ONLY = 0o444
-ADB_FAILURES = (AdbError, EOFError, OSError, subprocess.SubprocessError)
+ADB_FAILURES = (AdbError, EOFError, OSError, ValueError, subprocess.SubprocessError)
 
 # Serials can hold spaces, so the state marks where one ends.
 LISTING_LINE = re.compile(

@@ -46,7 +46,7 @@ Entry = TypeVar("Entry", ModelTask, TensorFile)
 
 def _for_phone(job: Job, folder: Path, job_folder: str) -> tuple[Job, dict[str, Path]]:
     """The job with the phone's paths, and the files to put at them, named by their hashes."""
-    files = {}
+    files: dict[str, Path] = {}
 
     def moved(entry: Entry, **changes: object) -> Entry:
         local = folder / entry.path
