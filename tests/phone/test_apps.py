@@ -1,0 +1,75 @@
+"""`pocketrank app`, from the clone and from a wheel."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+from hatchling.builders.wheel import WheelBuilder
+
+import pocketrank
+from pocketbench.errors import PocketError
+from pocketbench.manifest import read_manifest
+from pocketbench.templates import copy_template
+from pocketrank.apps import write_app
+from pocketrank.nn import TTLinear
+
+REPOSITORY = Path(__file__).parents[2]
+ASSETS = "app/src/main/assets/bundle"
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    out = tmp_path_factory.mktemp("bundle") / 'a "$name" <b>'
+    model, example = TTLinear((4, 4), (4, 4), 2), (torch.randn(1, 16),)
+    pocketrank.export(model, example, out, ["onnx"], tune=False)
+    (out / "private notes.txt").write_text("not for the app")
+    return out
+
+
+def test_the_project_is_the_template_and_the_listed_files(bundle, tmp_path):
+    write_app("android", bundle, tmp_path / "app")
+    assert read_manifest(tmp_path / "app" / ASSETS) == read_manifest(bundle)
+    assert set(contents(bundle)) - set(contents(tmp_path / "app" / ASSETS)) == {"private notes.txt"}
+    shutil.rmtree(tmp_path / "app" / ASSETS)
+    copy_template("android", tmp_path / "template")
+    assert contents(tmp_path / "app") == contents(tmp_path / "template")
+
+
+def test_nothing_is_overwritten(bundle):
+    before = contents(bundle)
+    for out in (bundle, bundle / "manifest.json"):
+        with pytest.raises(PocketError, match="Choose a new folder"):
+            write_app("android", bundle, out)
+    assert contents(bundle) == before
+
+
+def test_a_bundle_without_the_platforms_format(bundle, tmp_path):
+    with pytest.raises(PocketError, match="--to coreml"):
+        write_app("ios", bundle, tmp_path / "app")
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_wheel_carries_both_projects(bundle, tmp_path):
+    (wheel,) = WheelBuilder(str(REPOSITORY)).build(directory=str(tmp_path), versions=["standard"])
+    site = tmp_path / "site"
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(site)
+    for platform in ("android", "ios"):
+        copy_template(platform, tmp_path / platform)
+        assert contents(site / f"pocketbench/{platform}_demo") == contents(tmp_path / platform)
+
+    (site / "pocketbench/android_demo/from the wheel").touch()
+    command = [sys.executable, "-m", "pocketrank", "app", "android", bundle, "--out", "MyApp"]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
+    assert (tmp_path / "MyApp/from the wheel").exists()
+    assert read_manifest(tmp_path / "MyApp" / ASSETS).files

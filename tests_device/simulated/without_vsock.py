@@ -1,0 +1,15 @@
+"""Runs a command that cannot open vsock sockets, which a network namespace may not confine."""
+
+import errno
+import os
+import socket
+import sys
+
+import seccomp
+
+rules = seccomp.SyscallFilter(seccomp.ALLOW)
+rules.add_rule(
+    seccomp.ERRNO(errno.EAFNOSUPPORT), "socket", seccomp.Arg(0, seccomp.EQ, socket.AF_VSOCK)
+)
+rules.load()
+os.execv(sys.argv[1], sys.argv[1:])

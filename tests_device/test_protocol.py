@@ -1,0 +1,125 @@
+"""One set of tests for both runners: the Python worker, and the Kotlin runner on a JVM."""
+
+import subprocess
+import sys
+
+import numpy as np
+import onnx.parser
+import pytest
+
+from pocketbench.protocol import (
+    JOB_FILE,
+    MARKER_FILE,
+    RESULT_FILE,
+    Job,
+    ModelTask,
+    Result,
+    TensorFile,
+)
+
+MODEL = """
+<ir_version: 10, opset_import: ["" : 18]>
+pick (float[batch, 3] values, int32[2] columns) => (float[batch, 2] picked, bool[batch, 3] above) {
+    picked = Gather <axis = 1> (values, columns)
+    zero = Constant <value_float = 0.0> ()
+    above = Greater (values, zero)
+}
+"""
+
+
+@pytest.fixture(params=["python", "kotlin"])
+def runner(request, kotlin):
+    if request.param == "python":
+        return [sys.executable, "-m", "pocketbench.worker"]
+    return [*kotlin.java, "dev.pocketrank.shell.Main"]
+
+
+@pytest.fixture
+def task(tmp_path):
+    onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "a b;é.onnx")
+    return ModelTask(format="onnx", path="a b;é.onnx")
+
+
+def write(job, folder):
+    folder.mkdir(exist_ok=True)
+    (folder / JOB_FILE).write_text(job.model_dump_json())
+    return folder / JOB_FILE
+
+
+def result_of(job, folder):
+    assert (folder / MARKER_FILE).read_text() == job.id
+    return Result.model_validate_json((folder / RESULT_FILE).read_bytes())
+
+
+@pytest.fixture
+def run(runner, tmp_path):
+    def run_job(job):
+        subprocess.run([*runner, write(job, tmp_path)], check=True, timeout=120)
+        return result_of(job, tmp_path)
+
+    return run_job
+
+
+def test_each_input_set_gets_its_outputs(run, task, tmp_path):
+    batches = [np.random.default_rng(rows).normal(size=(rows, 3)) for rows in (1, 4)]
+    columns = TensorFile.write(np.array([2, 0], dtype=np.int64), tmp_path, "columns.bin")
+    task.input_sets = [
+        [TensorFile.write(values, tmp_path, f"{len(values)}.bin"), columns] for values in batches
+    ]
+    result = run(Job(models=[task]))
+    (model,) = result.models
+    for values, (picked, above) in zip(batches, model.output_sets, strict=True):
+        expected = values[:, [2, 0]].astype(np.float32)
+        np.testing.assert_array_equal(picked.read(tmp_path), expected, strict=True)
+        np.testing.assert_array_equal(above.read(tmp_path), values > 0, strict=True)
+    assert min(model.load_us, model.first_run_us, result.peak_memory_bytes) > 0
+    assert model.rounds_us == [] and result.runtime_versions["onnx"].startswith("1.")
+
+
+def test_rounds_are_capped_and_inputs_are_made_up(run, task):
+    job = Job(models=[task, task], threads=2, rounds=3, slot_seconds=60, max_runs_per_slot=7)
+    for model in run(job.model_copy(update={"warmup_seconds": 0.01})).models:
+        assert np.shape(model.rounds_us) == (3, 7) and np.min(model.rounds_us) > 0
+        assert model.output_sets == []
+
+
+def test_a_filled_slot_runs_to_its_end(run, task, tmp_path):
+    job = Job(models=[task], rounds=1, slot_seconds=1.5, max_runs_per_slot=1, fill_slots=True)
+    assert np.shape(run(job).models[0].rounds_us) == (1, 1)
+    started, ended = ((tmp_path / name).stat().st_mtime for name in (JOB_FILE, MARKER_FILE))
+    assert ended - started >= 1.5
+
+
+def test_a_bad_model_costs_only_itself(run, task, tmp_path):
+    (tmp_path / "junk.onnx").write_text("junk")
+    short = TensorFile.write(np.zeros(2, np.float32), tmp_path, "short.bin")
+    cut = short.model_copy(update={"shape": [1, 3]})
+    changes = [
+        {"path": "junk.onnx"},
+        {"path": "missing.onnx"},
+        {"accelerator": "abacus"},
+        {"input_sets": [[short]]},
+        {"input_sets": [[cut, short]]},
+        {},
+    ]
+    *bad, good = run(Job(models=[task.model_copy(update=c) for c in changes], rounds=2)).models
+    assert all(model.error and not model.rounds_us for model in bad)
+    assert "abacus" in bad[2].error
+    assert good.error is None and np.shape(good.rounds_us) == (2, 1)
+
+
+def test_a_newer_protocol_is_refused(runner, task, tmp_path):
+    job_file = write(Job(protocol=2, models=[task]), tmp_path)
+    done = subprocess.run([*runner, job_file], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1 and "speaks protocol 1, the job 2" in done.stderr
+    assert not (tmp_path / MARKER_FILE).exists()
+
+
+def test_jobs_on_standard_input_are_answered_in_turn(runner, task, tmp_path):
+    task.path = str(tmp_path / task.path)
+    jobs = {tmp_path / f"job {n}": Job(models=[task], rounds=n) for n in (1, 2)}
+    paths = "".join(f"{write(job, folder)}\n" for folder, job in jobs.items())
+    done = subprocess.run(runner, input=paths, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout) == (0, "done\ndone\n")
+    for folder, job in jobs.items():
+        assert len(result_of(job, folder).models[0].rounds_us) == job.rounds
