@@ -9,7 +9,7 @@ from pocketrank.data.dataset import Batch
 
 def _crop_and_flip(images: Tensor, generator: torch.Generator) -> Tensor:
     draws = torch.rand(5, len(images), generator=generator)
-    sides = (0.55 + 0.5 * draws[0]) * (1 + torch.tensor([[0.3], [-0.3]]) * (draws[1] - 0.5))
+    sides = (0.45 + 0.6 * draws[0]) * (1 + torch.tensor([[0.3], [-0.3]]) * (draws[1] - 0.5))
     sides = sides.clamp(max=1)
     transform = torch.zeros(len(images), 2, 3)
     transform[:, 0, 0], transform[:, 1, 1] = sides[0] * (draws[2] - 0.5).sign(), sides[1]
@@ -19,10 +19,10 @@ def _crop_and_flip(images: Tensor, generator: torch.Generator) -> Tensor:
 
 
 def augmented(batch: Batch, generator: torch.Generator) -> Batch:
-    """Images are cropped, flipped and now and then blended. Other inputs stay as they are."""
+    """Images are cropped, flipped and often blended. Other inputs stay as they are."""
     images = batch[0]
     if len(batch) > 1 or images.ndim != 4 or images.shape[1] > 4 or not images.is_floating_point():
         return batch
     images = _crop_and_flip(images, generator)
-    blend = (torch.rand(len(images), 1, 1, 1, generator=generator) - 0.5).clamp_min(0)
+    blend = (0.7 * torch.rand(len(images), 1, 1, 1, generator=generator) - 0.2).clamp_min(0)
     return (images.lerp(images.roll(1, 0), blend.to(images)),)

@@ -13,6 +13,7 @@ from pocketrank.compression.confirmation import confirmed_choices
 from pocketrank.compression.drop import estimated_drop, search_within_drop
 from pocketrank.compression.fidelity import are_scores
 from pocketrank.compression.goal import Goal, GoalOutOfReach
+from pocketrank.compression.memory import return_memory
 from pocketrank.compression.methods import Choices, Table
 from pocketrank.compression.network import Layers, Network, public
 from pocketrank.compression.pricing import Prices, latency_prices, size_prices
@@ -116,6 +117,7 @@ class Chooser:
             )
         if goal.max_drop:
             return self._within_drop(goal.max_drop)
+        return_memory()
         self.say("Checking the ranks on the whole exported model")
         return confirmed_choices(
             goal, handicap, network, self.bench, self.harms, self.prices.savings, self._ratio

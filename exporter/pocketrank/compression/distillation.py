@@ -16,8 +16,8 @@ from pocketrank.compression.optimizer import Optimizer
 from pocketrank.data.dataset import Batch
 
 # The first step's length, as a share of one that would double the loss.
-_STEP = 0.12
-_FEATURE_SHARE = 0.5
+_STEP = 0.1
+_FEATURE_SHARE = 1.0
 
 
 def _last_feature_map(network: Network) -> fx.Node | None:

@@ -12,6 +12,7 @@ from pocketrank.compression.calibration import Calibration
 from pocketrank.compression.checkpoint import Checkpoint
 from pocketrank.compression.choosing import Chooser, Settings
 from pocketrank.compression.distillation import agrees_already, distil, held_out_divergence
+from pocketrank.compression.memory import return_memory
 from pocketrank.compression.methods import Choice, Choices
 from pocketrank.compression.network import Layers, Network
 from pocketrank.compression.pricing import weight_count
@@ -22,6 +23,8 @@ from pocketrank.data.dataset import Batch, batches_of
 from pocketrank.int8.samples import CHECKS, SAMPLES
 
 DISTILLATION_STEPS, DISTILLATION_SECONDS = 500, 600.0
+# More passes over the same samples learn those samples, and little else.
+_MOST_EPOCHS, _FEW_STEPS = 5, 100
 _FITTED_BATCHES = 64
 _SNAPSHOT_SECONDS = 30
 _LARGE_MODEL = 5_000_000
@@ -98,7 +101,9 @@ class Compression:
         aside = batches_of(calibration.set_aside, calibration.batch_size)
         steps = 10**9  # A budget that the user gives is used in full.
         if seconds is None:
-            steps = DISTILLATION_STEPS // (5 if agrees_already(network, fitted, aside) else 1)
+            epochs = _MOST_EPOCHS * len(calibration.fitted[0]) // calibration.batch_size
+            is_close = agrees_already(network, fitted, aside)
+            steps = min(DISTILLATION_STEPS, _FEW_STEPS if is_close else max(_FEW_STEPS, epochs))
         done, layers = self.checkpoint.get("distilled", network.device) or (0.0, dict(fitted))
         meter, saved = Meter(self.say, "Distilling"), time.monotonic()
         schedule = distil(
@@ -131,4 +136,7 @@ class Compression:
             layers = self._fitted()
         if self.calibration and self.settings.distill_seconds != 0:
             layers = self._distilled(layers, self.calibration)
-        return self.network.assembled(layers)
+        model = self.network.assembled(layers)
+        del layers
+        return_memory()
+        return model

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_quantizer import algorithm_manager, qtyping, quantizer
+from ai_edge_quantizer import algorithm_manager, calibrator, qtyping, quantizer
+from ai_edge_quantizer.utils import qsv_utils
 
 from pocketrank.int8.recipe import Recipe
 
@@ -57,5 +58,12 @@ def quantize(content: bytes, recipe: Recipe) -> bytes:
     for scope, operation in skipped:
         untouched = algorithm_manager.AlgorithmName.NO_QUANTIZE
         tool.update_quantization_recipe(scope, operation, algorithm_key=untouched)
-    ranges = tool.calibrate(_feeds(model, recipe), num_threads=1) if tool.need_calibration else None
+    ranges = None
+    if tool.need_calibration:
+        # By default it averages each sample's extremes, which clips about half of the samples.
+        observer = calibrator.Calibrator(
+            content, num_threads=1, qsv_update_func=qsv_utils.min_max_update
+        )
+        observer.calibrate(_feeds(model, recipe), tool._recipe_manager)
+        ranges = observer.get_model_qsvs()
     return bytes(tool.quantize(ranges, enable_progress_report=False).quantized_model)

@@ -52,7 +52,6 @@ def quantize(content: bytes, recipe: Recipe) -> bytes:
                 _Feeds([port.name for port in model.graph.input], recipe),
                 activation_type=quantization.QuantType.QUInt8,
                 nodes_to_exclude=skipped,
-                extra_options={"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.05},
                 **options,
             )
         else:
