@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch.nn import functional
+from torch.utils._pytree import tree_map
 
 
 def _conv(x, weight, strides, pad_type, pad, dilations, groups, bias=None):
@@ -22,6 +23,18 @@ def _gather(x, indices, axis, batch_dims, validate_indices):
     return x[indices.long()]
 
 
+def _slice(x, begin, end, stride=None, begin_mask=None, end_mask=None, squeeze_mask=None):
+    def at(option, axis):
+        return None if option is None else int(option[axis])
+
+    def piece(axis):
+        start = None if at(begin_mask, axis) else at(begin, axis)
+        stop = None if at(end_mask, axis) else at(end, axis)
+        return at(begin, axis) if at(squeeze_mask, axis) else slice(start, stop, at(stride, axis))
+
+    return x[tuple(map(piece, range(x.dim())))]
+
+
 def _cast(x, dtype):
     return x.half().float() if dtype == "fp16" else x.float() if dtype == "fp32" else x.long()
 
@@ -37,6 +50,12 @@ OPS = {
     "select": lambda cond, a, b: torch.where(cond, a, b),
     "relu": lambda x: x.relu(),
     "tanh": lambda x: x.tanh(),
+    "sigmoid": lambda x: x.sigmoid(),
+    "concat": lambda values, axis, interleave: torch.cat(values, int(axis)),
+    "stack": lambda values, axis: torch.stack(values, int(axis)),
+    "expand_dims": lambda x, axes: x.unsqueeze(int(axes)),
+    "squeeze": lambda x, axes: x.squeeze(axes.tolist()),
+    "slice_by_index": _slice,
     "identity": lambda x: x,
     "reshape": lambda x, shape: x.reshape(shape.tolist()),
     "transpose": lambda x, perm: x.permute(perm.tolist()),
@@ -66,7 +85,9 @@ def run_coreml(path, inputs):
     for op in function.operations:
         if op.op_type == "const":
             result = _constant(op.outputs[0].val)
+        elif op.op_type.startswith("constexpr"):
+            result = _constant(op.materialized_val_inference())
         else:
-            result = OPS[op.op_type](**{key: values[var.name] for key, var in op.inputs.items()})
+            result = OPS[op.op_type](**tree_map(lambda var: values[var.name], dict(op.inputs)))
         values[op.outputs[0].name] = result
     return [values[entry.name] for entry in spec.description.output]

@@ -10,6 +10,7 @@ from pocketrank.capture.program import capture
 from pocketrank.capture.reference import Inputs, Model
 from pocketrank.lowering.interface import Interface
 from pocketrank.lowering.model import Lowered, lower_program
+from pocketrank.lowering.recurrence import unroll, use_loops
 from pocketrank.plan.search import Preference
 from pocketrank.tune.choose import choose_plans
 from pocketrank.tune.timer import Timer
@@ -31,4 +32,6 @@ def lower(
     timer = Timer(backend, host_runner(), new_log()) if tune else None
     choices = choose_plans(program, backend.target, prefer, timer)
     plans = {layer: choice.plan for layer, choice in choices.items()}
-    return Lowered(lower_program(program, plans, Interface()), program).eval()
+    graph = lower_program(program, plans, Interface())
+    use_loops(graph, unroll, keep_native=True)
+    return Lowered(graph, program).eval()

@@ -1,6 +1,7 @@
 """`manifest.json`: what a bundle holds, and how each file was checked."""
 
 import hashlib
+import zlib
 from pathlib import Path
 from typing import Literal
 
@@ -41,6 +42,8 @@ class ModelFile(BaseModel):
     path: str
     sha256: str
     bytes: int
+    # For a pruned model and its baseline: the size in an app's zip archive.
+    zipped_bytes: int | None = None
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     verified: bool
@@ -89,6 +92,14 @@ class LayerRecord(BaseModel):
     plans: dict[str, PlanRecord] = Field(default_factory=dict)
 
 
+class Pruning(BaseModel):
+    """Counts of weights, without biases: as trained, with dead channels removed, and not zero."""
+
+    weights_before: int
+    weights_after: int
+    nonzero_weights: int
+
+
 class ImageClassifier(BaseModel):
     """Resize the short side to size / crop_share, crop the centre, scale to 0..1, normalize."""
 
@@ -114,6 +125,7 @@ class Manifest(BaseModel):
     files: list[ModelFile]
     failures: list[Failure] = Field(default_factory=list)
     layers: list[LayerRecord] = Field(default_factory=list)
+    pruning: Pruning | None = None
     image_classifier: ImageClassifier | None = None
     versions: dict[str, str]
     notes: list[str] = Field(default_factory=list)
@@ -133,6 +145,10 @@ def _files_under(path: Path) -> list[Path]:
 
 def size_on_disk(path: Path) -> int:
     return sum(entry.stat().st_size for entry in _files_under(path))
+
+
+def zipped_size(path: Path) -> int:
+    return sum(len(zlib.compress(entry.read_bytes())) for entry in _files_under(path))
 
 
 def sha256(path: Path) -> str:

@@ -4,7 +4,10 @@ from pocketbench.errors import PocketError
 from pocketrank.backends import coreml, executorch, litert, onnx
 from pocketrank.backends.base import Backend
 
-BACKENDS = {module.BACKEND.name: module.BACKEND for module in (executorch, litert, coreml, onnx)}
+BACKENDS = {
+    backend.name: backend
+    for backend in (executorch.BACKEND, litert.BACKEND, coreml.BACKEND, onnx.BACKEND)
+}
 ALIASES = {"tflite": "litert", "pte": "executorch", "onnxruntime": "onnx", "mlpackage": "coreml"}
 
 

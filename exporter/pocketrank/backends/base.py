@@ -34,6 +34,8 @@ class Conversion:
     precision: Precision
     path: Path
     int8: "Recipe | None" = None
+    # Store mostly-zero weights sparsely, if the format can.
+    sparse: bool = False
 
     def dynamic_shapes(self) -> tuple[Any, ...] | None:
         from pocketrank.capture.batch import batch_shapes

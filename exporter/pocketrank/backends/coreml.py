@@ -39,12 +39,30 @@ def _load() -> None:
             del sys.modules[name]
 
 
+def _rename_unknown_ops(module: Any) -> None:
+    """The attention masks of transformers use spellings that coremltools does not know."""
+    import torch
+
+    aten = torch.ops.aten
+    spellings = {
+        aten.__and__.Tensor: aten.bitwise_and.Tensor,
+        aten.__or__.Tensor: aten.bitwise_or.Tensor,
+    }
+    for node in module.graph.nodes:
+        node.target = spellings.get(node.target, node.target)
+        if node.target is aten.new_ones.default:
+            node.target, node.args = aten.new_full.default, (*node.args, 1)
+    module.recompile()
+
+
 def _source(job: Conversion) -> dict[str, Any]:
     import coremltools as ct
     import torch
 
-    from pocketrank.lowering.recurrence import KINDS
+    from pocketrank.lowering.recurrence import KINDS, unroll, use_loops
 
+    _rename_unknown_ops(job.module)
+    use_loops(job.module, unroll, keep_native=True)
     if not any(node.target in KINDS for node in job.module.graph.nodes):
         return {"model": job.exported().run_decompositions({})}
     # coremltools turns recurrent layers into its own ops from TorchScript only.
@@ -71,6 +89,10 @@ def _convert(job: Conversion) -> None:
         compute_precision=ct.precision.FLOAT32 if job.precision == "fp32" else ct.precision.FLOAT16,
         skip_model_load=True,
     )
+    if job.sparse:
+        from pocketrank.backends.sparse import sparsify_coreml
+
+        model = sparsify_coreml(model)
     if job.int8:
         from pocketrank.int8.coreml import quantize
 

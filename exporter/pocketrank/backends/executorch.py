@@ -93,18 +93,6 @@ def _in_fp16(job: Conversion) -> Conversion:
     return replace(job, module=module)
 
 
-def _scan(kind: str, projected: Any, first: Any, weight: Any, bias: Any) -> Any:
-    from torch._higher_order_ops.scan import scan_op
-
-    from pocketrank.lowering.recurrence import TORCH_MATH, next_state
-
-    def step(state: Any, row: Any, *weights: Any) -> list[Any]:
-        state = next_state(TORCH_MATH, kind, row, state, *weights)
-        return [state, state.clone()]  # A scan's results may not share memory.
-
-    return scan_op(step, [first.clone()], [projected], (weight, bias))[1]
-
-
 def _partitioner() -> Any:
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 
@@ -127,9 +115,9 @@ def _convert(job: Conversion) -> None:
     from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
     from executorch.exir.passes import MemoryPlanningPass
 
-    from pocketrank.lowering.recurrence import use_loops
+    from pocketrank.lowering.recurrence import scan, use_loops
 
-    use_loops(job.module, _scan)
+    use_loops(job.module, scan)
     serialize = xnnpack_preprocess.serialize_xnnpack_binary
 
     def tidy_and_serialize(graph: Any, data: bytearray) -> Any:

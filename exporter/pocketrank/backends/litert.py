@@ -43,7 +43,7 @@ def _loop() -> Any:
     import torch
     from litert_torch.backend.lowerings._jax_lowerings.lowerings import lower_by_jax
 
-    from pocketrank.lowering.recurrence import unrolled
+    from pocketrank.nn.cells import recur, unrolled
 
     math = SimpleNamespace(
         linear=lambda x, weight, bias: x @ weight.T + bias,
@@ -57,14 +57,8 @@ def _loop() -> Any:
     def steps(kind: str, projected: Any, first: Any, weight: Any, bias: Any) -> Any:
         return unrolled(math, kind, projected, first, weight, bias)
 
-    def shape_only(kind: str, projected: Any, first: Any, weight: Any, bias: Any) -> Any:
-        return first.new_zeros(len(projected), *first.shape)
-
-    schema = "(str kind, Tensor projected, Tensor first, Tensor weight, Tensor bias) -> Tensor"
-    loop = torch.library.custom_op("pocketrank::loop", shape_only, mutates_args=(), schema=schema)
-    loop.register_fake(shape_only)
-    lower_by_jax(torch.ops.pocketrank.loop.default)(steps)
-    return loop
+    lower_by_jax(torch.ops.pocketrank.recur.default)(steps)
+    return recur
 
 
 def _convert(job: Conversion) -> None:
@@ -85,6 +79,10 @@ def _convert(job: Conversion) -> None:
         litert_torch.convert(job.module, tuple(job.example)).export(str(job.path))
     if job.precision == "fp16":
         _store_weights_as_fp16(job.path)
+    if job.sparse:
+        from pocketrank.backends.sparse import sparsify_litert
+
+        sparsify_litert(job.path)
     if job.int8:
         from pocketrank.int8.litert import quantize
 

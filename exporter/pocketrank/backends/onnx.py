@@ -48,6 +48,9 @@ def _convert(job: Conversion) -> None:
     import torch
     from onnx_ir.passes import common as passes
 
+    from pocketrank.lowering.recurrence import scan, use_loops
+
+    use_loops(job.module, scan, keep_native=True)
     program = torch.onnx.export(
         job.exported(),
         input_names=job.input_names,
@@ -68,6 +71,10 @@ def _convert(job: Conversion) -> None:
 
         content = quantize(content, job.int8)
     job.path.write_bytes(content)
+    if job.sparse:
+        from pocketrank.backends.sparse import sparsify_onnx
+
+        sparsify_onnx(job.path)
 
 
 def _read(path: Path) -> Contents:

@@ -9,16 +9,23 @@ from pocketrank.capture.reference import Arguments
 MAX_BASELINE_BYTES = 512 * 2**20
 
 
+def unpruned(program: Program, model: nn.Module) -> Program:
+    """`model`, captured on the program's inputs with every channel in place."""
+    inputs = Arguments(*program.reference.arguments(program.reference.example))
+    return capture(model, inputs, dynamic_batch=any(program.trace.batched), keep_dead=True)
+
+
 def dense_baseline(
     program: Program, cases: list[Case], baseline: bool | nn.Module, notes: list[str]
 ) -> tuple[Program, list[Case]] | None:
     """The program to export with every layer dense, and its answers. A note says why if none."""
     if isinstance(baseline, nn.Module):
-        inputs = Arguments(*program.reference.arguments(program.reference.example))
-        program = capture(baseline, inputs, dynamic_batch=any(program.trace.batched))
+        program = unpruned(program, baseline)
         cases = [Case(case.inputs, program.reference(case.inputs)) for case in cases]
     elif not baseline:
         return None
+    elif program.is_pruned:
+        program = unpruned(program, program.reference.module)
     elif not program.factorized_layers:
         notes.append("No factorized layer was found, so the model is its own dense baseline.")
         return None

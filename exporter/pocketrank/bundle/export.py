@@ -21,7 +21,7 @@ from pocketrank.bundle.baseline import dense_baseline
 from pocketrank.bundle.cases import make_cases, real_cases
 from pocketrank.bundle.files import FileOrder, make_file
 from pocketrank.bundle.folder import staged
-from pocketrank.bundle.records import layer_records, write_inputs, write_outputs
+from pocketrank.bundle.records import layer_records, record_pruning, write_inputs, write_outputs
 from pocketrank.capture.program import Program, capture
 from pocketrank.capture.reference import Inputs, Model
 from pocketrank.capture.regions import Layer
@@ -192,6 +192,8 @@ def export(
             versions=versions,
             notes=notes,
         )
+        if program.is_pruned:
+            record_pruning(manifest, program, draft)
         if dense and dense[1] is not cases:
             manifest.dense_outputs = write_outputs(draft, "dense_output", dense[1], interface)
         (draft / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")

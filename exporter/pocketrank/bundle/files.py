@@ -98,7 +98,7 @@ def make_file(order: FileOrder, bundle: Path, log: Path) -> ModelFile:
         job = Conversion(
             lowered, cases[0].inputs, trace.batched, *names, order.precision, path, recipe
         )
-        torch.save(job, parcel)
+        torch.save(replace(job, sparse=order.program.is_pruned and not recipe), parcel)
         del job, lowered
         contents = in_process(log, backend, _convert_and_read, backend, parcel)
         error = (

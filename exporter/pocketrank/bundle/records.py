@@ -5,9 +5,18 @@ from pathlib import Path
 
 from torch import Tensor
 
-from pocketbench.manifest import LayerRecord, PlanRecord, Port, sha256
+from pocketbench.manifest import (
+    LayerRecord,
+    Manifest,
+    PlanRecord,
+    Port,
+    Pruning,
+    sha256,
+    zipped_size,
+)
 from pocketbench.protocol import TensorFile
 from pocketbench.table import duration_text
+from pocketrank.bundle.baseline import unpruned
 from pocketrank.bundle.cases import Case
 from pocketrank.bundle.files import output_names
 from pocketrank.bundle.folder import REFERENCE_FOLDER
@@ -71,6 +80,17 @@ def layer_records(
         )
         for layer in program.factorized_layers
     ]
+
+
+def record_pruning(manifest: Manifest, program: Program, bundle: Path) -> None:
+    before, after = unpruned(program, program.reference.module).weights(), program.weights()
+    manifest.pruning = Pruning(
+        weights_before=sum(weight.numel() for weight in before),
+        weights_after=sum(weight.numel() for weight in after),
+        nonzero_weights=sum(int(weight.count_nonzero()) for weight in after),
+    )
+    for file in manifest.files:
+        file.zipped_bytes = zipped_size(bundle / file.path)
 
 
 def _write_ports(

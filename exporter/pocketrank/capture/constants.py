@@ -12,12 +12,11 @@ from pocketrank.capture.rules import BATCH_NORMS, CONTRACTIONS, Call, op_name
 
 # Runtimes accelerate these only when their weights are stored, not computed.
 NEED_STORED_WEIGHTS = {
-    *CONTRACTIONS,
-    *BATCH_NORMS,
-    "conv3d",
-    "conv_transpose1d",
-    "conv_transpose2d",
+    *(*CONTRACTIONS, *BATCH_NORMS, "conv3d", "conv_transpose1d", "conv_transpose2d"),
+    *("lstm", "gru", "rnn_tanh", "rnn_relu"),
 }
+# A computed scale, such as a gate's, is stored too, unless it would bloat the file.
+MAX_STORED_SCALE = 2**16
 
 
 def _is_random(node: Node) -> bool:
@@ -48,6 +47,15 @@ class Constants:
             self._values[node] = node.target(*arguments, **options)
         return self._values[node]
 
+    def add(self, tensor: Tensor, user: Node) -> Node:
+        name = f"pruned{len(self.nodes)}"
+        self._module.register_buffer(name, tensor.contiguous())
+        with user.graph.inserting_before(user):
+            node = user.graph.get_attr(name)
+        node.meta["val"] = tensor
+        self.nodes.add(node)
+        return node
+
     def network(self, node: Any) -> Network:
         """A weight rebuilt from factors stays in factors: its dense form may not fit in memory."""
         if not isinstance(node, Node) or node not in self.nodes:
@@ -67,11 +75,16 @@ class Constants:
 
     def stored_weights(self, skipped: set[Node]) -> dict[Node, Tensor]:
         """Weights that ordinary layers compute on every call, as under `weight_norm`."""
+
+        def is_weight(operand: Node, user: Node) -> bool:
+            if op_name(user) == "mul" and isinstance(value := operand.meta.get("val"), Tensor):
+                return value.numel() <= MAX_STORED_SCALE
+            return op_name(user) in NEED_STORED_WEIGHTS
+
         return {
             operand: self.value(operand).contiguous()
             for node in self._module.graph.nodes
-            if op_name(node) in NEED_STORED_WEIGHTS and node not in skipped
-            if node not in self.nodes
+            if node not in skipped and node not in self.nodes
             for operand in node.all_input_nodes
-            if operand in self.nodes and operand.op != "get_attr"
+            if operand in self.nodes and operand.op != "get_attr" and is_weight(operand, node)
         }

@@ -20,9 +20,13 @@ def _without(factors: list[Factor], dropped: Factor) -> list[Factor]:
     return [factor for factor in factors if factor is not dropped]
 
 
-def _sum_out_private_indices(network: Network) -> None:
+def _outside(network: Network) -> set[int]:
     taps = [index for slide in network.slides for index in slide.taps]
-    outside = {*network.indices, *(network.source or ()), *network.rows, *taps}
+    return {*network.indices, *(network.source or ()), *network.rows, *taps}
+
+
+def _sum_out_private_indices(network: Network) -> None:
+    outside = _outside(network)
     for factor in network.factors:
         for index in list(factor.indices):
             if index not in outside and len(_holders(network, index)) == 1:
@@ -49,6 +53,19 @@ def _absorb_small_factors(network: Network) -> None:
             host.tensor, host.indices = merged.tensor, merged.indices
             network.factors = others
             _sum_out_private_indices(network)
+
+
+def _drop_dead_ranks(network: Network) -> None:
+    """A rank channel that is zero in any factor, as behind a closed gate, adds nothing."""
+    for index in {i for factor in network.factors for i in factor.indices} - _outside(network):
+        holders = _holders(network, index)
+        tensors = [network.spread(f, f.indices).movedim(f.indices.index(index), 0) for f in holders]
+        alive = torch.stack([tensor.reshape(len(tensor), -1).any(1) for tensor in tensors]).all(0)
+        alive[0] |= not alive.any()
+        if not alive.all():
+            for factor, tensor in zip(holders, tensors, strict=True):
+                factor.tensor = tensor[alive].movedim(0, factor.indices.index(index))
+            network.sizes[index] = int(alive.sum())
 
 
 def _take_scale(network: Network) -> Factor | None:
@@ -117,13 +134,15 @@ def _check(spec: Spec) -> None:
         raise Mismatch("a dynamic spatial axis")
 
 
-def describe(network: Network, batch: int) -> tuple[Spec, list[Tensor | None]]:
+def describe(network: Network, batch: int, prune: bool) -> tuple[Spec, list[Tensor | None]]:
     """The tensors are in the order of `Spec.tensors`. A dynamic batch is planned at `batch`."""
     network = network.copy()
     if any(len(set(run)) < len(run) for run in network.runs()):
         raise Mismatch("a diagonal")
     _sum_out_private_indices(network)
     _absorb_small_factors(network)
+    if prune:
+        _drop_dead_ranks(network)
     scale = _take_scale(network)
     bias = reduce(partial(network.combine, torch.add), network.biases) if network.biases else None
     if network.convolutional:

@@ -8,10 +8,13 @@ from torch import Tensor
 from torch.fx import Node
 
 from pocketbench.errors import PocketError
-from pocketrank.capture.constants import Constants
+from pocketrank.capture.constants import NEED_STORED_WEIGHTS, Constants
+from pocketrank.capture.pruning import prune
 from pocketrank.capture.reference import Inputs, Model, Reference, private_copy
 from pocketrank.capture.regions import Layer, RegionFinder
+from pocketrank.capture.rules import op_name
 from pocketrank.capture.trace import Trace, trace
+from pocketrank.nn.variational import VariationalLayer
 
 
 @dataclass(frozen=True)
@@ -22,27 +25,48 @@ class Program:
     stored_weights: dict[Node, Tensor]
     # What a dynamic batch is planned for.
     batch: int
+    # The model learned its own sparsity, and its dead channels and ranks are gone.
+    is_pruned: bool
 
     @property
     def stored_bytes(self) -> int:
         return sum(tensor.nbytes for tensor in self.trace.module.buffers())
+
+    def weights(self) -> list[Tensor]:
+        """The matrices and kernels that the files will hold, each once; biases are left out."""
+        taken = {node for layer in self.layers for node in layer.nodes}
+        tensors = [t for layer in self.layers for t in layer.tensors[:-2] if t is not None]
+        for node in self.trace.module.graph.nodes:
+            if op_name(node) in NEED_STORED_WEIGHTS and node not in taken:
+                for operand in node.all_input_nodes:
+                    if operand in self.stored_weights:
+                        tensors.append(self.stored_weights[operand])
+                    elif operand.op == "get_attr":
+                        tensors.append(getattr(self.trace.module, operand.target))
+        return list({tensor.data_ptr(): tensor for tensor in tensors if tensor.dim() > 1}.values())
 
     @property
     def factorized_layers(self) -> list[Layer]:
         return [layer for layer in self.layers if len(layer.spec.factors) > 1]
 
 
-def capture(model: Model, inputs: Inputs, *, dynamic_batch: bool = False) -> Program:
+def capture(
+    model: Model, inputs: Inputs, *, dynamic_batch: bool = False, keep_dead: bool = False
+) -> Program:
     reference = private_copy(model, inputs)
     try:
         traced = trace(reference, dynamic_batch)
     except PocketError:
         reference(reference.example)  # A wrong input has a plainer message in eager mode.
         raise
-    constants = Constants(traced.module)
+    is_variational = any(isinstance(part, VariationalLayer) for part in reference.module.modules())
+    is_pruned = is_variational and not keep_dead
     batch = len(reference.example[0]) if any(traced.batched) else 1
     with torch.no_grad():
-        finder = RegionFinder(list(traced.module.graph.nodes), constants, batch)
+        if is_pruned:
+            prune(traced.module)
+        constants = Constants(traced.module)
+        finder = RegionFinder(list(traced.module.graph.nodes), constants, batch, is_pruned)
         layers = finder.find()
         stored_weights = constants.stored_weights(skipped=finder.taken)
     calls: Counter[str] = Counter()
@@ -52,4 +76,4 @@ def capture(model: Model, inputs: Inputs, *, dynamic_batch: bool = False) -> Pro
         calls[layer.name] += 1
         if calls[layer.name] > 1:
             layer.name += f"#{calls[layer.name]}"
-    return Program(reference, traced, layers, stored_weights, batch)
+    return Program(reference, traced, layers, stored_weights, batch, is_pruned)

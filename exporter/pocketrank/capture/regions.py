@@ -63,8 +63,10 @@ def _is_connected(spec: Spec) -> bool:
 
 
 class RegionFinder:
-    def __init__(self, nodes: Sequence[Node], constants: Constants, batch: int) -> None:
-        self.constants, self.batch = constants, batch
+    def __init__(
+        self, nodes: Sequence[Node], constants: Constants, batch: int, prune: bool
+    ) -> None:
+        self.constants, self.batch, self.prune = constants, batch, prune
         self.starts = [n for n in nodes if op_name(n) in STARTS and n not in constants.nodes]
         self.taken: set[Node] = set()
         self.factors_by_owner: Counter[object] = Counter()
@@ -137,7 +139,7 @@ class RegionFinder:
             contractions = [node for node in nodes if op_name(node) in STARTS]
             with suppress(Mismatch):
                 shape_of(nodes[-1])
-                spec, tensors = describe(path[len(nodes) - 1][1], self.batch)
+                spec, tensors = describe(path[len(nodes) - 1][1], self.batch, self.prune)
                 if _is_connected(spec) or len(set(map(_owner, contractions))) == 1:
                     shared = common_prefix(map(_module_calls, contractions))
                     name = shared[-1][1] if shared else ""

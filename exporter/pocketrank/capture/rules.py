@@ -79,7 +79,7 @@ def _product(operands: list[Network], terms: list[Any], output: Sequence[Hashabl
 def _add_bias(network: Network, bias: Tensor) -> Network:
     if network.source is None or bias.dim() > len(network.axes):
         raise Mismatch("a sum of constants")
-    indices = []
+    indices: list[int] = []
     for size, axis in zip(reversed(bias.shape), reversed(network.axes), strict=False):
         if size not in (1, network.size(axis)):
             raise Mismatch("a bias that broadcasts the activation")

@@ -15,7 +15,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, GraphModule, Node
 
 from pocketbench.errors import PocketError
-from pocketrank.capture.adapters import adapt
+from pocketrank.capture.adapters import adapted
 from pocketrank.capture.batch import at_least_two, batch_shapes
 from pocketrank.capture.reference import Reference, first_line
 from pocketrank.capture.rules import named_arguments, op_name
@@ -62,10 +62,13 @@ def _export(reference: Reference, batched: list[bool]) -> ExportedProgram:
         for tensor, shape in zip(example, batch_shapes(example, batched), strict=True):
             shapes[tensor] = shape
     arguments, options = reference.arguments(example)
-    adapted = adapt(reference.module)
     try:
         # A failed trace prints its whole graph, and einsum's path search would fix the batch.
-        with redirect_stderr(io.StringIO()), opt_einsum.flags(enabled=not any(batched)):
+        with (
+            adapted(reference.module),
+            redirect_stderr(io.StringIO()),
+            opt_einsum.flags(enabled=not any(batched)),
+        ):
             program = torch.export.export(
                 reference.module, arguments, options, dynamic_shapes=shapes
             )
@@ -73,9 +76,6 @@ def _export(reference: Reference, batched: list[bool]) -> ExportedProgram:
             program = program.run_decompositions({})
     except Exception as error:
         raise _explain(error, any(batched)) from error
-    finally:
-        for module in adapted:
-            del module.forward
     return program
 
 
@@ -114,7 +114,7 @@ def trace(reference: Reference, dynamic_batch: bool) -> Trace:
     for node in sorted(body, key=lambda n: n.name not in program.graph_signature.user_inputs):
         entry = targets.get(node.name) if node.op == "placeholder" else None
         if entry and entry.kind != InputKind.USER_INPUT:
-            root.register_buffer(node.name, stored[entry.target].detach())  # type: ignore[index]
+            root.register_buffer(node.name, stored[entry.target].detach())
             copies[node] = graph.get_attr(node.name)
             copies[node].meta = node.meta
         elif entry and not isinstance(node.meta["val"], Tensor):

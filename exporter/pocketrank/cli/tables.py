@@ -65,14 +65,20 @@ def print_files(manifest: Manifest) -> None:
         ["error", "delegated", "size"],
     )
     for file in manifest.files:
+        zipped = file.zipped_bytes
         table.add_row(
             Text(file.path),
             Text(file.status),
             "-" if file.error is None else f"{file.error:.1e}",
             "-" if file.delegated_share is None else f"{file.delegated_share:.1%}",
-            size_text(file.bytes),
+            size_text(file.bytes) + (f" ({size_text(zipped)} zipped)" if zipped else ""),
         )
     console().print(table)
+    if pruning := manifest.pruning:
+        say(
+            f"Pruned from {pruning.weights_before:,} weights to {pruning.weights_after:,}, "
+            f"of which {pruning.nonzero_weights:,} are not zero."
+        )
     for note in [*(f"{f.path}: {n}" for f in manifest.files for n in f.notes), *manifest.notes]:
         say(note)
     for failure in manifest.failures:

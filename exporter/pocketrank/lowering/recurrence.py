@@ -6,16 +6,17 @@ sequence. Each backend supplies its own loop.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._higher_order_ops.scan import scan_op
 from torch.fx import GraphModule
 from torch.nn import functional
 
+from pocketrank.nn.cells import TORCH_MATH, next_state, unrolled
+
 # (kind, projected inputs, first state, recurrent weight, recurrent bias) to every step's state.
-# A state is the hidden vector, followed for an LSTM by the cell vector.
 Loop = Callable[[str, Tensor, Tensor, Tensor, Tensor], Tensor]
 
 aten = torch.ops.aten
@@ -29,43 +30,6 @@ KINDS = {
 
 # Up to here, unrolling converts quickly and lets the delegates take every step.
 MAX_UNROLLED_STEPS = 8
-TORCH_MATH = SimpleNamespace(
-    linear=functional.linear,
-    sigmoid=torch.sigmoid,
-    tanh=torch.tanh,
-    relu=torch.relu,
-    concatenate=torch.cat,
-    stack=torch.stack,
-)
-
-
-def next_state(math: Any, kind: str, projected: Any, state: Any, weight: Any, bias: Any) -> Any:
-    """`math` supplies the functions of `TORCH_MATH` for the arrays' library."""
-    size = weight.shape[1]
-
-    def part(array: Any, number: int) -> Any:
-        return array[:, number * size : (number + 1) * size]
-
-    hidden = part(state, 0) if kind == "lstm" else state
-    recurrent = math.linear(hidden, weight, bias)
-    if kind == "gru":
-        gates = math.sigmoid(projected + recurrent)
-        candidate = math.tanh(part(projected, 2) + part(gates, 0) * part(recurrent, 2))
-        return candidate + part(gates, 1) * (hidden - candidate)
-    total = projected + recurrent
-    if kind == "lstm":
-        gates = math.sigmoid(total)
-        cell = part(gates, 1) * part(state, 1) + part(gates, 0) * math.tanh(part(total, 2))
-        return math.concatenate([part(gates, 3) * math.tanh(cell), cell], 1)
-    return math.tanh(total) if kind == "rnn_tanh" else math.relu(total)
-
-
-def unrolled(math: Any, kind: str, projected: Any, state: Any, weight: Any, bias: Any) -> Any:
-    states = []
-    for time in range(len(projected)):
-        state = next_state(math, kind, projected[time], state, weight, bias)
-        states.append(state)
-    return math.stack(states)
 
 
 def _direction(
@@ -74,7 +38,6 @@ def _direction(
     input_weight, weight, *biases = weights
     input_bias, bias = biases or (None, torch.zeros(len(weight), dtype=weight.dtype))
     projected = functional.linear(sequence, input_weight, input_bias)
-    loop = loop if len(projected) > MAX_UNROLLED_STEPS else partial(unrolled, TORCH_MATH)
     states = loop(kind, projected.flip(0) if back else projected, state, weight, bias)
     hidden = states[..., : weight.shape[1]]
     return hidden.flip(0) if back else hidden, states[-1]
@@ -104,11 +67,32 @@ def _looped_layer(loop: Loop, kind: str) -> Callable[..., tuple[Tensor, ...]]:
     return looped_recurrence
 
 
-def use_loops(module: GraphModule, loop: Loop) -> None:
+def scan(kind: str, projected: Tensor, first: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A loop that ExecuTorch and ONNX both keep as a loop."""
+
+    def step(state: Tensor, row: Tensor, *weights: Tensor) -> list[Tensor]:
+        state = next_state(TORCH_MATH, kind, row, state, *weights)
+        return [state, state.clone()]  # A scan's results may not share memory.
+
+    states: Tensor = scan_op(step, [first.clone()], [projected], (weight, bias))[1]
+    return states
+
+
+unroll: Loop = partial(unrolled, TORCH_MATH)
+
+
+def use_loops(module: GraphModule, loop: Loop, *, keep_native: bool = False) -> None:
+    """`keep_native` leaves torch.nn's layers to a converter that has ops of its own for them."""
+
+    def recurrence(kind: str, projected: Tensor, *rest: Tensor) -> Tensor:
+        return (loop if len(projected) > MAX_UNROLLED_STEPS else unroll)(kind, projected, *rest)
+
     for node in module.graph.nodes:
-        if node.op == "call_function" and node.target in KINDS:
+        if node.target is torch.ops.pocketrank.recur.default:
+            node.target = recurrence
+        elif node.op == "call_function" and node.target in KINDS and not keep_native:
             _, _, weights, has_bias, layers, _, _, bidirectional, _ = node.args
             # An LSTM with a projection has a fifth weight, and is left to the converter.
             if len(weights) == layers * (1 + bidirectional) * (4 if has_bias else 2):
-                node.target = _looped_layer(loop, KINDS[node.target])
+                node.target = _looped_layer(recurrence, KINDS[node.target])
     module.recompile()

@@ -75,7 +75,7 @@ def _resolve(spec: str, has_weights: bool) -> tuple[nn.Module, Any]:
     if spec.lower().endswith(".pt2"):
         program = torch.export.load(_existing(spec))
         arguments, options = program.example_inputs or (None, None)
-        return program.module(), Arguments(arguments, options) if options else arguments
+        return program.module(), Arguments(arguments or (), options) if options else arguments
     location, _, name = spec.rpartition(":")
     if not location or not name:
         raise PocketError(f"Cannot tell which model {spec!r} means. MODEL is {FORMS}.")
