@@ -126,7 +126,7 @@ def test_distillation_that_does_harm_is_undone(monkeypatch):
     result = pocketrank.compress(
         model, [clusters(300)], size_ratio=3, target="onnx", progress=said.append
     )
-    assert said[-1].endswith("was undone.")
+    assert any(line.endswith("was undone.") for line in said)
     assert agreement(result, model) > 0.97
 
 
@@ -211,11 +211,11 @@ def test_a_text_model_goes_from_a_tsv_file_to_a_bundle(tmp_path):
 
 
 class Attending(nn.Module):
-    """The stock encoder reads its linear layers' weights itself, and an LSTM stays as it is."""
+    """The stock encoder reads its linear layers' weights itself. This LSTM is too small to gain."""
 
     def __init__(self):
         super().__init__()
-        self.recurrent = nn.LSTM(8, 16, batch_first=True)
+        self.recurrent = nn.LSTM(1, 16, batch_first=True)
         self.encoder = nn.TransformerEncoderLayer(16, 2, 512, batch_first=True)
 
     def forward(self, steps):
@@ -223,11 +223,32 @@ class Attending(nn.Module):
 
 
 def test_a_sequence_model_with_stock_layers_compresses():
-    model, steps = Attending().eval(), torch.randn(100, 5, 8)
+    model, steps = Attending().eval(), torch.randn(100, 5, 1)
     result = pocketrank.compress(model, [steps[4:]], size_ratio=1.2, **QUIET)
+    assert type(result.recurrent) is nn.LSTM
     assert isinstance(result.encoder.linear1, FactorizedLayer)
     with torch.no_grad():
         assert_close(result(steps[:4]), model(steps[:4]), 0.1)
+
+
+class Reader(nn.Module):
+    def __init__(self, kind, **options):
+        super().__init__()
+        self.recurrent, self.head = kind(256, 16, **options), nn.Linear(16, 3)
+
+    def forward(self, steps):
+        self.recurrent.flatten_parameters()
+        return self.head(self.recurrent(steps.transpose(0, 1))[0][-1])
+
+
+@pytest.mark.parametrize(("kind", "bias"), [(nn.LSTM, True), (nn.GRU, False)])
+def test_a_recurrent_layers_input_matrix_is_factorized(tmp_path, kind, bias):
+    model, steps = Reader(kind, bias=bias), clusters(500).reshape(100, 5, 256)
+    result = pocketrank.compress(model, [steps[4:]], size_ratio=3, **QUIET)
+    assert weights(result) <= weights(model) / 3
+    assert_close(result(steps[:4]), model(steps[:4]), 0.05)
+    pocketrank.save(result, tmp_path / "model")
+    assert torch.equal(pocketrank.load(tmp_path / "model", model)(steps), result(steps))
 
 
 class Unusual(nn.Module):

@@ -75,8 +75,11 @@ def test_a_sensitive_stage_stays_float_in_a_dynamic_model(tmp_path):
         assert file.bytes < 1.6 * sum(parameter.numel() for parameter in model.parameters())
 
 
-def test_a_sensitive_conv_stays_float_in_a_static_model_with_batch_norm(tmp_path):
-    model = nn.Sequential(nn.Conv2d(4, 16, 1), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 32, 3))
+@pytest.mark.parametrize("inplace", [False, True])
+def test_a_sensitive_conv_stays_float_in_a_static_model_with_batch_norm(tmp_path, inplace):
+    model = nn.Sequential(
+        nn.Conv2d(4, 16, 1), nn.BatchNorm2d(16), nn.ReLU(inplace), nn.Conv2d(16, 32, 3)
+    )
     model[0].weight.data[:, 0] = 100
     model[1].running_var.uniform_(0.5, 2)
     images = torch.randn(24, 4, 8, 8).index_fill(1, torch.tensor([0]), 0)

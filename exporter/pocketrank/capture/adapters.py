@@ -31,7 +31,7 @@ def _recurrence(self: Any, projected: Tensor, state: Tensor) -> Tensor:
 # By package, class and method.
 REPLACEMENTS: dict[tuple[str, str, str], Callable[..., Tensor]] = {
     ("tltorch", "FactorizedEmbedding", "forward"): _tltorch_embedding,
-    ("pocketrank", "TTRecurrent", "states"): _recurrence,
+    ("pocketrank", "Recurrent", "states"): _recurrence,
 }
 
 

@@ -1,5 +1,6 @@
 """Measures what a compression cost, on the exported files, and writes the report."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from torch import nn
@@ -7,13 +8,15 @@ from torch import nn
 from pocketbench import stats
 from pocketbench.errors import PocketError
 from pocketbench.formats import FORMATS
+from pocketbench.manifest import Role
 from pocketbench.runners import open_runner
 from pocketrank.backends.base import Precision
 from pocketrank.bundle.export import Bundle
-from pocketrank.compression.comparison import score_row, time_rows
+from pocketrank.compression.comparison import Files, score_row, time_rows
 from pocketrank.compression.network import public
 from pocketrank.compression.pipeline import Compression
 from pocketrank.compression.pricing import weight_count
+from pocketrank.compression.progress import Say
 from pocketrank.compression.report import LayerChoice, Report, Row, Variant, find_row, int8_verdict
 from pocketrank.compression.workbench import file_outputs
 from pocketrank.data.dataset import Dataset
@@ -33,7 +36,9 @@ def _layers(run: Compression, model: nn.Module) -> list[LayerChoice]:
                     name=public(name),
                     method=choice.method if choice else "dense",
                     rank=choice.rank if choice else None,
-                    weights=weight_count(model.get_submodule(name.partition(".")[2])),
+                    weights=weight_count(
+                        model.get_submodule(name.partition(".")[2]) if choice else dense
+                    ),
                     dense_weights=weight_count(dense),
                     reason=None if choice else reason,
                 )
@@ -70,23 +75,34 @@ def _target_files(
 
 
 def _other_files(run: Compression, bundle: Bundle) -> list[list[tuple[Row, Path]]]:
+    precision = run.settings.precision
     with open_runner(run.settings.device) as runner:
         names = [name for name in FORMATS if runner.supports(name)]
-    precision, groups = run.settings.precision, []
-    for name in names:
-        dense, ours = bundle.manifest.file(name, "dense"), bundle.manifest.file(name)
-        if dense and ours and name != run.bench.backend.name:
-            pairs: list[tuple[Variant, str]] = [("dense", dense.path), ("factorized", ours.path)]
-            groups.append(
-                [
-                    (
-                        Row(format=name, variant=v, precision=precision, in_bundle=True),
-                        bundle.path / p,
-                    )
-                    for v, p in pairs
-                ]
+    roles: list[tuple[Variant, Role]] = [("dense", "dense"), ("factorized", "model")]
+    return [
+        [
+            (
+                Row(format=name, variant=variant, precision=precision, in_bundle=True),
+                bundle.file(name, role),
             )
-    return groups
+            for variant, role in roles
+            if bundle.manifest.file(name, role)
+        ]
+        for name in names
+        if name != run.bench.backend.name and bundle.manifest.file(name)
+    ]
+
+
+def _score(groups: Sequence[Files], data: Dataset, say: Say) -> None:
+    """Against the first file of the first group, which is dense fp32."""
+    for group in groups:
+        name = group[0][0].format
+        say(f"Running {data.size} samples in {FORMATS[name].title}")
+        outputs = file_outputs(name, [path for _, path in group], data.chunks(_CHUNK))
+        if group is groups[0]:
+            dense_output = outputs[0]
+        for (row, _), output in zip(group, outputs, strict=True):
+            score_row(row, output, dense_output, data.labels)
 
 
 def write_account(
@@ -104,15 +120,9 @@ def write_account(
     if data is None and run.calibration:
         data = Dataset.of(run.calibration.set_aside)
         compared_on = f"{data.size} calibration samples set aside"
-    # Every quantizer rounds in its own way, while float files were verified to agree.
-    for group in [files, *(others if settings.precision == "int8" else [])] if data else []:
-        assert data is not None
-        run.say(f"Running {compared_on} in {FORMATS[group[0][0].format].title}")
-        outputs = file_outputs(group[0][0].format, [path for _, path in group], data.chunks(_CHUNK))
-        if group is files:
-            dense_output = outputs[0]
-        for (row, _), output in zip(group, outputs, strict=True):
-            score_row(row, output, dense_output, data.labels)
+    if data:
+        # Every quantizer rounds in its own way, while float files were verified to agree.
+        _score([files, *others] if settings.precision == "int8" else [files], data, run.say)
 
     rows = [row for row, _ in files]
     dense, ours = (find_row(rows, target, v, settings.precision) for v in ("dense", "factorized"))
@@ -137,16 +147,13 @@ def write_account(
     rival = find_row(rows, target, "dense", "int8")
     if rival and (verdict := int8_verdict(ours, rival, by_size=bool(goal.size_ratio))):
         verdicts.append(verdict)
-    calibration = run.calibration
     return Report(
         goal=str(goal),
         achieved=achieved,
         goal_met=met,
         target=target,
         timed_on=hardware,
-        calibration_samples=len(calibration.fitted[0]) + len(calibration.set_aside[0])
-        if calibration
-        else 0,
+        calibration_samples=run.calibration.size if run.calibration else 0,
         compared_on=compared_on,
         seconds=0.0,
         rows=[row for row, _ in attempted] + [row for group in others for row, _ in group],

@@ -53,6 +53,10 @@ class Calibration:
     set_aside: Batch
     batch_size: int
 
+    @property
+    def size(self) -> int:
+        return len(self.fitted[0]) + len(self.set_aside[0])
+
     @classmethod
     def split(cls, model: nn.Module, samples: Batch) -> "Calibration":
         count = len(samples[0])

@@ -57,7 +57,7 @@ def _unit_length(
     before, length = rerun(), 1e-4
     for _ in range(8):
         optimizer.move(length)
-        moved = float(_loss(rerun(), before, tap)) / (loss + 1e-20)
+        moved = abs(float(_loss(rerun(), before, tap)) / (loss + 1e-20))
         for weight, values in zip(optimizer.weights, start, strict=True):
             weight.parameter.copy_(values)
         length *= min(5.0, max(0.2, (moved + 1e-12) ** -0.5)) if isfinite(moved) else 0.1
@@ -75,14 +75,10 @@ def held_out_divergence(network: Network, layers: Layers, batches: Sequence[Batc
     return float(torch.stack(losses).mean())
 
 
-def agrees_already(network: Network, layers: Layers, batches: Sequence[Batch]) -> bool:
-    """Whether a classifier gives the dense model's answer on 99% of a fair number of samples."""
-    ours, dense = (
-        torch.cat([network.outputs({**network.dense, **each}, batch)[0] for batch in batches])
-        for each in (layers, {})
-    )
-    is_telling = are_scores(dense) and len(dense) >= 300
-    return is_telling and float((ours.argmax(1) == dense.argmax(1)).float().mean()) >= 0.99
+def agreement(network: Network, layers: Layers, batches: Sequence[Batch]) -> float | None:
+    """The share of samples that get the dense model's answer, if the model is a classifier."""
+    ours, dense = (network.first_output(each, batches) for each in (layers, {}))
+    return float((ours.argmax(1) == dense.argmax(1)).float().mean()) if are_scores(dense) else None
 
 
 def distil(
@@ -113,7 +109,7 @@ def distil(
             outputs = _run(network, student, batch, tap)
             loss = _loss(outputs, targets, tap)
             # Every batch pulls equally hard, so that one outlier cannot wreck the weights.
-            (loss / loss.detach().clamp_min(1e-20)).backward()
+            (loss / loss.detach().abs().clamp_min(1e-20)).backward()
         step += 1
         optimizer.digest(network.half)
         recent = float(loss) if step == 1 else 0.9 * recent + 0.1 * float(loss)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-import torch
 from torch import Tensor
 
 from pocketrank.compression.allocation import allocate, most_saved
@@ -40,16 +39,12 @@ def search_within_drop(
     say: Callable[[str], object],
 ) -> Choices:
     """Bisects the time saved. Quick fits stand in for the final one, which is closer."""
-
-    def scores(layers: Layers) -> Tensor:
-        return torch.cat([network.outputs({**network.dense, **layers}, b)[0] for b in batches])
-
-    dense_scores, most = scores({}), most_saved(harms, savings)
+    dense_scores, most = network.first_output({}, batches), most_saved(harms, savings)
     low, high, best = 0.0, 1.0, Choices()
     for _ in range(_ROUNDS):
         middle = (low + high) / 2
         choices = allocate(harms, savings, middle * most)
-        drop = estimated_drop(scores(fit_quickly(choices)), dense_scores)
+        drop = estimated_drop(network.first_output(fit_quickly(choices), batches), dense_scores)
         say(f"With {len(choices)} layers factorized, the estimated drop is {drop:.1f} points")
         if drop <= allowed:
             low, best = middle, choices

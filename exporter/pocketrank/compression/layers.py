@@ -1,8 +1,12 @@
 """Which layers can be factorized, and the folding of batch norm into them."""
 
+from typing import Any
+
 import torch
 from torch import fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from pocketrank.nn import LowRankRecurrent
 
 aten = torch.ops.aten
 Dense = nn.Conv2d | nn.Linear | nn.Embedding
@@ -35,6 +39,8 @@ def _is_called_as(module: nn.Module, node: fx.Node) -> bool:
 
 def reason_to_keep(module: nn.Module, node: fx.Node | None) -> str | None:
     """Why this layer has to stay dense, or None if it need not."""
+    if isinstance(module, nn.RNNBase):
+        return "only a stock recurrent layer of depth 1, in one direction, has a factorized form"
     if not isinstance(module, Dense):
         return f"{type(module).__name__} has no factorized form"
     if type(module) not in (nn.Conv2d, nn.Linear, nn.Embedding):
@@ -50,6 +56,18 @@ def reason_to_keep(module: nn.Module, node: fx.Node | None) -> str | None:
     if module.weight.shape[isinstance(module, nn.Embedding)] > MAX_OUTPUTS:
         return f"it has more than {MAX_OUTPUTS} outputs"
     return None
+
+
+def open_recurrent_layers(model: nn.Module) -> dict[str, nn.Module]:
+    """Make their input matrices linear layers like any other. Returns the layers replaced."""
+    found: dict[str, Any] = {
+        name: module
+        for name, module in model.named_modules()
+        if LowRankRecurrent.can_stand_for(module)
+    }
+    for name, module in found.items():
+        model.set_submodule(name, LowRankRecurrent.equal_to(module))
+    return found
 
 
 def fold_batch_norms(model: nn.Module, graph: fx.Graph) -> bool:

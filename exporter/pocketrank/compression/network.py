@@ -1,7 +1,7 @@
 """A model as a graph whose dense layers can be watched and swapped."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,13 @@ from torch.utils import _pytree as pytree
 
 from pocketbench.errors import PocketError
 from pocketrank.capture.reference import first_line
-from pocketrank.compression.layers import Dense, fold_batch_norms, reason_to_keep, sole_use
+from pocketrank.compression.layers import (
+    Dense,
+    fold_batch_norms,
+    open_recurrent_layers,
+    reason_to_keep,
+    sole_use,
+)
 from pocketrank.data.dataset import Batch
 
 aten = torch.ops.aten
@@ -84,7 +90,9 @@ class Network:
     def __init__(self, model: nn.Module, batch: Batch) -> None:
         self.device, self.batch_size = batch[0].device, len(batch[0])
         # The holder gives every layer a name, even a model that is one layer.
-        self.holder = _Holder(copy.deepcopy(model)).eval().to(self.device).requires_grad_(False)
+        self.holder = _Holder(copy.deepcopy(model))
+        self.recurrent = open_recurrent_layers(self.holder)
+        self.holder.eval().to(self.device).requires_grad_(False)
         traced = _trace(self.holder, batch)
         if fold_batch_norms(self.holder, traced.graph):
             traced = _trace(self.holder.requires_grad_(False), batch)
@@ -108,7 +116,9 @@ class Network:
         for name, module in self.holder.model.named_modules(prefix="model"):
             if isinstance(module, _WEIGHTED):
                 node = sole_use(self.holder, graph, name)
-                if reason := reason_to_keep(module, node):
+                if name.removesuffix(".hidden_map") in self.recurrent:
+                    self.kept[name] = "it runs once per time step"
+                elif reason := reason_to_keep(module, node):
                     self.kept[name] = reason
                 elif node is not None:
                     calls[node] = name
@@ -144,9 +154,14 @@ class Network:
     def outputs(self, layers: Layers, batch: Batch, watch: Watcher | None = None) -> list[Tensor]:
         return Cursor(self, layers, batch, watch).finish()
 
+    def first_output(self, layers: Layers, batches: Sequence[Batch]) -> Tensor:
+        """For all these batches, with `layers` in place of their dense ones."""
+        return torch.cat([self.outputs({**self.dense, **layers}, batch)[0] for batch in batches])
+
     def assembled(self, layers: Layers) -> nn.Module:
         """An ordinary module on the CPU: the model with these layers in place of the dense ones."""
-        model = with_layers(self.holder, layers).get_submodule("model").cpu()
+        unchanged = {n: old for n, old in self.recurrent.items() if f"{n}.input_map" not in layers}
+        model = with_layers(self.holder, {**layers, **unchanged}).get_submodule("model").cpu()
         for parameter in model.parameters():
             parameter.data = parameter.data.contiguous()
             parameter.requires_grad_(parameter.is_floating_point())

@@ -11,7 +11,7 @@ from pocketrank.compression import weights_only
 from pocketrank.compression.calibration import Calibration
 from pocketrank.compression.checkpoint import Checkpoint
 from pocketrank.compression.choosing import Chooser, Settings
-from pocketrank.compression.distillation import agrees_already, distil, held_out_divergence
+from pocketrank.compression.distillation import agreement, distil, held_out_divergence
 from pocketrank.compression.memory import return_memory
 from pocketrank.compression.methods import Choice, Choices
 from pocketrank.compression.network import Layers, Network
@@ -102,7 +102,8 @@ class Compression:
         steps = 10**9  # A budget that the user gives is used in full.
         if seconds is None:
             epochs = _MOST_EPOCHS * len(calibration.fitted[0]) // calibration.batch_size
-            is_close = agrees_already(network, fitted, aside)
+            is_telling = len(calibration.set_aside[0]) >= 300
+            is_close = is_telling and (agreement(network, fitted, aside) or 0) >= 0.99
             steps = min(DISTILLATION_STEPS, _FEW_STEPS if is_close else max(_FEW_STEPS, epochs))
         done, layers = self.checkpoint.get("distilled", network.device) or (0.0, dict(fitted))
         meter, saved = Meter(self.say, "Distilling"), time.monotonic()
@@ -136,6 +137,12 @@ class Compression:
             layers = self._fitted()
         if self.calibration and self.settings.distill_seconds != 0:
             layers = self._distilled(layers, self.calibration)
+        if self.calibration:
+            aside = batches_of(self.calibration.set_aside, self.calibration.batch_size)
+            if (share := agreement(self.network, layers, aside)) is not None:
+                self.notes.append(
+                    f"{share:.0%} of the samples set aside get the dense model's answer."
+                )
         model = self.network.assembled(layers)
         del layers
         return_memory()

@@ -56,7 +56,9 @@ def sweep(
         is_table = isinstance(site.dense, nn.Embedding)
         if not started or name in done or name not in sensitivity:
             continue
-        if is_table and name not in choices:
+        # A recurrent layer that is not factorized goes back into the model as it was.
+        can_refit = not is_table and name.removesuffix(".input_map") not in network.recurrent
+        if name not in choices and not can_refit:
             continue
         rows = max(16384, 8 * as_matrix(site.dense).shape[1])
         positions = len(sensitivity[name].importance[0])

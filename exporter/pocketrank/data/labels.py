@@ -1,6 +1,7 @@
 """From the labels in a user's files to the model's class numbers."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor
@@ -30,8 +31,10 @@ def class_numbers(labels: Sequence[str], names: ClassNames, sorted_as: int | Non
     for label in distinct:
         if len(found := owners.get(_plain(label), ())) == 1:
             (numbers[label],) = found
-        elif (digits := label.strip().removesuffix(".0")).isdecimal():
-            numbers[label] = int(digits)
+        else:
+            with suppress(ValueError):
+                if "_" not in label and float(label).is_integer() and abs(float(label)) < 2**31:
+                    numbers[label] = int(float(label))
     if unknown := [label for label in distinct if label not in numbers]:
         if len(distinct) != sorted_as:
             examples = ", ".join(aliases[0] for aliases in names[:3])

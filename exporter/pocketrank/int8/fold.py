@@ -2,24 +2,29 @@
 
 from typing import Any
 
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from pocketrank.int8.stages import aten, find_stages
+
+
+def _eval_norm(node: Any) -> tuple[Node, float] | None:
+    """For a batch norm in eval mode, the node that holds its result, and its epsilon."""
+    if node.target is aten.batch_norm.default and not node.args[5]:
+        return node, node.args[7]
+    if node.target is aten._native_batch_norm_legit_no_training.default and len(node.users) == 1:
+        return next(iter(node.users)), node.args[6]
+    return None
 
 
 def fold_norms(module: GraphModule) -> None:
     graph = module.graph
     for stage in find_stages(module).values():
         norm: Any = next(iter(stage.node.users))
-        if (
-            not stage.is_conv
-            or len(stage.node.users) > 1
-            or norm.target is not aten.batch_norm.default
-        ):
+        if not (stage.is_conv and len(stage.node.users) == 1 and (found := _eval_norm(norm))):
             continue
-        constants, (is_training, _, epsilon) = norm.args[1:5], norm.args[5:8]
-        if is_training or any(node is not None and node.op != "get_attr" for node in constants):
+        constants, (result, epsilon) = norm.args[1:5], found
+        if any(node is not None and node.op != "get_attr" for node in constants):
             continue
         scale, shift, mean, variance = (node and getattr(module, node.target) for node in constants)
         fused = fuse_conv_bn_weights(
@@ -30,8 +35,7 @@ def fold_norms(module: GraphModule) -> None:
             module.register_buffer(name, tensor.detach())
         with graph.inserting_before(stage.node):
             stage.node.args = (stage.source, *map(graph.get_attr, names), *stage.node.args[3:])
-        norm.replace_all_uses_with(stage.node)
-        graph.erase_node(norm)
+        result.replace_all_uses_with(stage.node)
     graph.eliminate_dead_code()
     read = {node.target for node in graph.find_nodes(op="get_attr")}
     for name in [name for name, _ in module.named_buffers(recurse=False) if name not in read]:

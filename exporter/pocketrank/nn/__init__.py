@@ -5,6 +5,7 @@ from pocketrank.nn.conv import CPConv2d, LowRankConv2d, SplitConv2d, TTConv2d, T
 from pocketrank.nn.embedding import LowRankEmbedding, TTEmbedding
 from pocketrank.nn.gates import SBPGate, gate_ranks
 from pocketrank.nn.linear import LowRankLinear, TTLinear
+from pocketrank.nn.low_rank_recurrent import LowRankRecurrent
 from pocketrank.nn.recurrent import TTGRU, TTLSTM, TTRNN, StreamingStep
 from pocketrank.nn.sharing import share_weights
 from pocketrank.nn.sparse_vd import SparseVDConv2d, SparseVDLinear, SparseVDRecurrent, to_sparse_vd
@@ -19,6 +20,7 @@ __all__ = [
     "LowRankConv2d",
     "LowRankEmbedding",
     "LowRankLinear",
+    "LowRankRecurrent",
     "SBPGate",
     "SparseVDConv2d",
     "SparseVDLinear",

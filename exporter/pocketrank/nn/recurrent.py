@@ -17,14 +17,77 @@ from pocketrank.nn.linear import TTLinear
 State = Tensor | tuple[Tensor, Tensor]
 
 
-class TTRecurrent(FactorizedLayer):
+class Recurrent(FactorizedLayer):
+    """Runs a recurrence, whatever form `input_map` takes."""
+
+    num_layers, bidirectional = 1, False
+    kind: str
+    batch_first: bool
+    input_size: int
+    hidden_size: int
+    input_map: Any
+    hidden_map: nn.Linear
+
+    def flatten_parameters(self) -> None:
+        """Models written for the `torch.nn` layers often call this."""
+
+    def states(self, projected: Tensor, state: Tensor) -> Tensor:
+        weights = self.hidden_map.weight, self.hidden_map.bias
+        states: Tensor = unrolled(TORCH_MATH, self.kind, projected, state, *weights)
+        return states
+
+    def _first_state(self, given: State | None, batch: int, like: Tensor) -> Tensor:
+        parts = 2 if self.kind == "lstm" else 1
+        if given is None:
+            return like.new_zeros(batch, parts * self.hidden_size)
+        given_parts = [given] if isinstance(given, Tensor) else list(given)
+        allowed = (1, batch, self.hidden_size), (batch, self.hidden_size)
+        if len(given_parts) != parts or any(part.shape not in allowed for part in given_parts):
+            raise ValueError(f"expected a state of {parts} tensors of shape {allowed[0]}")
+        return torch.cat([part.reshape(batch, -1) for part in given_parts], dim=1)
+
+    def _split(self, state: Tensor) -> State:
+        if self.kind != "lstm":
+            return state
+        return state[..., : self.hidden_size], state[..., self.hidden_size :]
+
+    def _packed(self, input: PackedSequence, hx: State | None) -> tuple[PackedSequence, State]:
+        sizes = input.batch_sizes.tolist()
+        state = self._first_state(hx, sizes[0], input.data)
+        state = state if input.sorted_indices is None else state[input.sorted_indices]
+        outputs, weights = [], (self.hidden_map.weight, self.hidden_map.bias)
+        for rows in self.input_map(input.data).split(sizes):
+            running = next_state(TORCH_MATH, self.kind, rows, state[: len(rows)], *weights)
+            outputs.append(running[:, : self.hidden_size])
+            state = torch.cat([running, state[len(rows) :]])
+        state = state if input.unsorted_indices is None else state[input.unsorted_indices]
+        return input._replace(data=torch.cat(outputs)), self._split(state[None])
+
+    def forward(self, input: Any, hx: State | None = None) -> tuple[Any, State]:
+        if isinstance(input, PackedSequence):
+            return self._packed(input, hx)
+        if input.dim() not in (2, 3):
+            raise ValueError(f"expected 2 or 3 axes with flat features, got {tuple(input.shape)}")
+        projected, is_batched = self.input_map(input), input.dim() == 3
+        if not is_batched:
+            projected = projected[:, None]
+        elif self.batch_first:
+            projected = projected.transpose(0, 1)
+        states = self.states(projected, self._first_state(hx, projected.shape[1], projected))
+        output = states[..., : self.hidden_size]
+        if not is_batched:
+            return output[:, 0], self._split(states[-1])
+        return output.transpose(0, 1) if self.batch_first else output, self._split(states[-1:])
+
+
+class TTRecurrent(Recurrent):
     """One layer in one direction, called as its `torch.nn` namesake is.
 
     All gates share one TT matrix, whose first output mode is multiplied by their number.
     """
 
     gates: ClassVar[int]
-    kind: str
+    input_map: TTLinear
 
     def __init__(
         self,
@@ -81,54 +144,6 @@ class TTRecurrent(FactorizedLayer):
         layer.input_map = TTLinear.from_dense(input_map, ranks, in_modes, layer.input_map.out_modes)
         return layer.train(dense.training)
 
-    def states(self, projected: Tensor, state: Tensor) -> Tensor:
-        weights = self.hidden_map.weight, self.hidden_map.bias
-        states: Tensor = unrolled(TORCH_MATH, self.kind, projected, state, *weights)
-        return states
-
-    def _first_state(self, given: State | None, batch: int, like: Tensor) -> Tensor:
-        parts = 2 if self.kind == "lstm" else 1
-        if given is None:
-            return like.new_zeros(batch, parts * self.hidden_size)
-        given_parts = [given] if isinstance(given, Tensor) else list(given)
-        allowed = (1, batch, self.hidden_size), (batch, self.hidden_size)
-        if len(given_parts) != parts or any(part.shape not in allowed for part in given_parts):
-            raise ValueError(f"expected a state of {parts} tensors of shape {allowed[0]}")
-        return torch.cat([part.reshape(batch, -1) for part in given_parts], dim=1)
-
-    def _split(self, state: Tensor) -> State:
-        if self.kind != "lstm":
-            return state
-        return state[..., : self.hidden_size], state[..., self.hidden_size :]
-
-    def _packed(self, input: PackedSequence, hx: State | None) -> tuple[PackedSequence, State]:
-        sizes = input.batch_sizes.tolist()
-        state = self._first_state(hx, sizes[0], input.data)
-        state = state if input.sorted_indices is None else state[input.sorted_indices]
-        outputs, weights = [], (self.hidden_map.weight, self.hidden_map.bias)
-        for rows in self.input_map(input.data).split(sizes):
-            running = next_state(TORCH_MATH, self.kind, rows, state[: len(rows)], *weights)
-            outputs.append(running[:, : self.hidden_size])
-            state = torch.cat([running, state[len(rows) :]])
-        state = state if input.unsorted_indices is None else state[input.unsorted_indices]
-        return input._replace(data=torch.cat(outputs)), self._split(state[None])
-
-    def forward(self, input: Any, hx: State | None = None) -> tuple[Any, State]:
-        if isinstance(input, PackedSequence):
-            return self._packed(input, hx)
-        if input.dim() not in (2, 3):
-            raise ValueError(f"expected 2 or 3 axes with flat features, got {tuple(input.shape)}")
-        projected, is_batched = self.input_map(input), input.dim() == 3
-        if not is_batched:
-            projected = projected[:, None]
-        elif self.batch_first:
-            projected = projected.transpose(0, 1)
-        states = self.states(projected, self._first_state(hx, projected.shape[1], projected))
-        output = states[..., : self.hidden_size]
-        if not is_batched:
-            return output[:, 0], self._split(states[-1])
-        return output.transpose(0, 1) if self.batch_first else output, self._split(states[-1:])
-
     def factors(self) -> list[Tensor]:
         return self.input_map.factors()
 
@@ -174,7 +189,7 @@ class StreamingStep(nn.Module):
     `step(frame, *state)` takes a frame of (batch, features) and returns `(output, *state)`.
     """
 
-    def __init__(self, layer: nn.RNNBase | TTRecurrent) -> None:
+    def __init__(self, layer: nn.RNNBase | Recurrent) -> None:
         super().__init__()
         if getattr(layer, "bidirectional", False):
             raise PocketError("A bidirectional layer needs the whole sequence, and cannot stream.")
