@@ -26,7 +26,6 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 
 class _Worker:
     def __init__(self, threads: int) -> None:
-        self.threads = threads
         self.log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "pocketbench.worker"],
@@ -60,10 +59,10 @@ class _Worker:
 
 
 class HostRunner:
-    """Keeps a worker warm between jobs, since loading a runtime costs more than most jobs."""
+    """Keeps a worker warm per thread count, since loading a runtime costs more than most jobs."""
 
     def __init__(self) -> None:
-        self._worker: _Worker | None = None
+        self._workers: dict[int, _Worker] = {}
         self._lock = threading.Lock()
 
     @cached_property
@@ -87,13 +86,13 @@ class HostRunner:
         with self._lock:
             if fresh_process:
                 return _Worker(job.threads).run(job, folder)
-            worker, self._worker = self._worker, None
-            if not worker or worker.threads != job.threads or worker.process.poll() is not None:
+            worker = self._workers.pop(job.threads, None)
+            if not worker or worker.process.poll() is not None:
                 worker = _Worker(job.threads)
             result = worker.run(job, folder)
             # After one failed load, ExecuTorch can fail every later load in that process.
             if not any(model.error for model in result.models):
-                self._worker = worker
+                self._workers[job.threads] = worker
             return result
 
 

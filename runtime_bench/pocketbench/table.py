@@ -38,10 +38,10 @@ def speedup_text(speedup: Speedup) -> str:
 def plain_table(title: str, left: list[str], right: list[str]) -> Table:
     table = Table(title=Text(title), title_justify="left", box=box.SIMPLE_HEAD)
     table.pad_edge, table.show_edge, table.padding = False, False, (0, 1, 0, 0)
-    for heading in left:
-        table.add_column(heading, overflow="fold")
-    for heading in right:
-        table.add_column(heading, justify="right", overflow="fold")
+    for name in left:
+        table.add_column(name, overflow="fold")
+    for name in right:
+        table.add_column(name, justify="right", overflow="fold")
     return table
 
 
@@ -77,30 +77,30 @@ def _verdicts(entry: Comparison) -> list[str]:
     return [line for line in (*lines, *entry.warnings) if line]
 
 
-def _runtime_title(entry: Comparison) -> str:
+def runtime_title(entry: Comparison) -> str:
     return FORMATS[entry.format].title + (f" ({entry.accelerator})" if entry.accelerator else "")
 
 
-def _heading(entries: list[Comparison]) -> str:
+def heading(entries: list[Comparison]) -> str:
     first, count = entries[0], max(entry.threads or 0 for entry in entries)
     serial = f" [{first.serial}]" if first.serial else ""
     threads = f", {count} thread{'s' * (count > 1)}" if count else ""
     return f"{first.name} on {first.device}{serial}{threads}"
 
 
-def _remarks(entries: list[Comparison]) -> list[str]:
+def remarks(entries: list[Comparison]) -> list[str]:
     """What holds for several runtimes is said once."""
     titles: dict[str, list[str]] = defaultdict(list)
     for entry in entries:
         for line in _verdicts(entry):
-            titles[line].append(_runtime_title(entry))
+            titles[line].append(runtime_title(entry))
     ordered = sorted(titles.items(), key=lambda item: len(item[1]) > 1)
     return [f"{', '.join(names)}: {line}" for line, names in ordered]
 
 
 def _layer_table(entry: Comparison) -> Table:
     table = plain_table(
-        f"Each layer alone in {_runtime_title(entry)}, fp32",
+        f"Each layer alone in {runtime_title(entry)}, fp32",
         ["layer"],
         ["dense", "lowered", "speed-up (95% interval)"],
     )
@@ -117,16 +117,16 @@ def _layer_table(entry: Comparison) -> Table:
 def print_results(results: Results, console: Console) -> None:
     for _, group in groupby(results.comparisons, attrgetter("name", "device", "serial")):
         entries = list(group)
-        heading = _heading(entries)
+        title = heading(entries)
         table = plain_table(
-            heading, ["runtime"], ["load", "first run", "median", "p90", "p99", "memory", "file"]
+            title, ["runtime"], ["load", "first run", "median", "p90", "p99", "memory", "file"]
         )
         for entry in entries:
-            for label, times in ((_runtime_title(entry), entry.model), ("  dense", entry.dense)):
+            for label, times in ((runtime_title(entry), entry.model), ("  dense", entry.dense)):
                 if times:
                     table.add_row(Text(label), *_cells(times))
-        top = table if table.rows else Text(heading)
-        console.print(top, Text(""), *map(Text, _remarks(entries)), Text(""), sep="\n")
+        top = table if table.rows else Text(title)
+        console.print(top, Text(""), *map(Text, remarks(entries)), Text(""), sep="\n")
         for entry in entries:
             if entry.layers:
                 console.print(_layer_table(entry), Text(""), sep="\n")

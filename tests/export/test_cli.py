@@ -1,5 +1,6 @@
 """The commands, from a model in a file to a bench table."""
 
+import csv
 import json
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 import pocketbench
+from pocketrank import PocketError
 from pocketrank.cli import cli
 
 MODEL = """
@@ -97,3 +99,29 @@ def test_help_does_not_load_torch():
     assert (
         "typer" in result.stderr and "torch" not in result.stderr and "numpy" not in result.stderr
     )
+
+
+def test_the_report_and_the_csv_keep_names_as_text(bundle, tmp_path):
+    hostile = tmp_path / "=1+1<script>$x$.onnx"
+    shutil.copy(bundle / "model.onnx", hostile)
+    page, sheet = tmp_path / "new/report.html", tmp_path / "results.csv"
+    assert in_process("bench", bundle, hostile, "--report", page, "--csv", sheet)[0] == 0
+    html = page.read_text()
+    assert "<script>" not in html and "&lt;script&gt;" in html
+    assert "TT linear" in html and html.count('src="data:') == html.count("<img") == 2
+    rows = list(csv.DictReader(sheet.read_text("utf-8-sig").splitlines()))
+    assert [row["role"] for row in rows] == ["model", "dense", "model", "dense", "model"]
+    assert rows[-1]["name"].startswith("'=") and float(rows[0]["speedup_ratio"]) > 0
+
+
+@pytest.mark.parametrize(("earlier_time", "status"), [(0.01, 3), (100, 0)])
+def test_compare_gates_on_a_slowdown(earlier_time, status, bundle, tmp_path):
+    results = pocketbench.run(bundle / "model.onnx")
+    times = results["comparisons"][0]["model"]
+    times["round_medians_us"] = [time * earlier_time for time in times["round_medians_us"]]
+    (tmp_path / "old.json").write_text(json.dumps(results))
+    arguments = ["--compare", tmp_path / "old.json"]
+    assert in_process("bench", bundle / "model.onnx", *arguments)[0] == status
+    if status:
+        with pytest.raises(PocketError, match="nothing was compared"):
+            in_process("bench", bundle / "model.tflite", *arguments)

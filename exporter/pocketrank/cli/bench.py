@@ -9,7 +9,9 @@ from typer import Argument, Exit, Option
 from pocketbench.android.options import DEFAULT_TIMEOUT_SECONDS, PhoneOptions
 from pocketrank.cli import options
 from pocketrank.cli.devices import AdbServer
-from pocketrank.cli.terminal import console, progress
+from pocketrank.cli.terminal import console, progress, say
+
+SLOWER = 3
 
 
 def bench(
@@ -46,11 +48,24 @@ def bench(
         int, Option(min=1, max=86_400, help="Seconds that a job on a phone may overrun.")
     ] = DEFAULT_TIMEOUT_SECONDS,
     as_json: options.Json = False,
+    report: Annotated[Path | None, Option(help="Also write this HTML page.")] = None,
+    csv: Annotated[Path | None, Option(help="Also write this CSV file.")] = None,
+    compare: Annotated[
+        Path | None,
+        Option(metavar="OLD.json", help="Exit with 3 if significantly slower than these results."),
+    ] = None,
 ) -> None:
     """Time models against their dense baselines, here or on phones."""
     from pocketbench.bench import Extras, benchmark
+    from pocketbench.regression import changes, read_results
+    from pocketbench.report.files import require_writable, write_whole
+    from pocketbench.report.spreadsheet import csv_bytes
     from pocketbench.table import print_results
 
+    for path, suffixes in ((report, (".html", ".htm")), (csv, (".csv",))):
+        if path:
+            require_writable(path, suffixes)
+    earlier = read_results(compare) if compare else None
     phone = PhoneOptions(adb_server, runner, keep_files, timeout)
     extras = Extras(accelerator, sustained, phone=phone)
     if profile:
@@ -63,6 +78,17 @@ def bench(
         print(results.model_dump_json(indent=1))
     else:
         print_results(results, console())
+    if csv:
+        write_whole(csv, csv_bytes(results))
+    if report:
+        from pocketrank.cli.reports import write_report
+
+        write_report(report, results, paths)
     entries = results.comparisons
     if any(entry.failure for entry in entries) or not any(entry.model for entry in entries):
         raise Exit(1)
+    found = changes(earlier, results) if earlier else []
+    for change in found:
+        say(str(change), "red" if change.is_slowdown else "", to_stderr=as_json)
+    if any(change.is_slowdown for change in found):
+        raise Exit(SLOWER)

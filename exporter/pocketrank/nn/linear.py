@@ -68,6 +68,34 @@ class LowRankLinear(FactorizedLayer):
         return {name: getattr(self, name) for name in names} | {"bias": self.bias is not None}
 
 
+def _sweep_work(cores: Sequence[Tensor]) -> int:
+    """Multiply-adds per row. The two directions can differ tenfold."""
+    return sum(
+        core.numel()
+        * prod(earlier.shape[1] for earlier in cores[:place])
+        * prod(later.shape[2] for later in cores[place + 1 :])
+        for place, core in enumerate(cores)
+    )
+
+
+def _from_left(state: Tensor, cores: Sequence[Tensor]) -> Tensor:
+    left = state.shape[-1]
+    for core in cores:
+        rank, _, in_mode, _ = core.shape
+        left //= in_mode
+        state = torch.einsum("bril,rois->bosl", state.reshape(-1, rank, in_mode, left), core)
+    return state
+
+
+def _from_right(state: Tensor, cores: Sequence[Tensor]) -> Tensor:
+    done = 1
+    for core in reversed(cores):
+        _, out_mode, in_mode, rank = core.shape
+        state = torch.einsum("bisd,rois->brod", state.reshape(-1, in_mode, rank, done), core)
+        done *= out_mode
+    return state
+
+
 class TTLinear(FactorizedLayer):
     """A linear map on flat features whose weight is a tensor train.
 
@@ -126,14 +154,11 @@ class TTLinear(FactorizedLayer):
     def forward(self, input: Tensor) -> Tensor:
         if input.shape[-1] != self.in_features:
             raise ValueError(f"expected {self.in_features} features, got {tuple(input.shape)}")
-        left, done = prod(self.in_modes), 1
-        state = input if left == self.in_features else F.pad(input, (0, left - self.in_features))
-        for core in self.cores:
-            rank, out_mode, in_mode, _ = core.shape
-            left, done = left // in_mode, done * out_mode
-            state = torch.einsum("bril,rois->bosl", state.reshape(-1, rank, in_mode, left), core)
-        output = state.reshape(*input.shape[:-1], done)
-        if done != self.out_features:
+        padding, cores = prod(self.in_modes) - self.in_features, list(self.cores)
+        state = F.pad(input, (0, padding)) if padding else input
+        sweep = _from_left if _sweep_work(cores) <= _sweep_work(cores[::-1]) else _from_right
+        output = sweep(state, cores).reshape(*input.shape[:-1], prod(self.out_modes))
+        if output.shape[-1] != self.out_features:
             output = output[..., : self.out_features]
         return output if self.bias is None else output + self.bias
 

@@ -7,6 +7,7 @@ from functools import cache
 from pocketrank.capture.program import Program
 from pocketrank.capture.regions import Layer
 from pocketrank.plan.cost import Target
+from pocketrank.plan.ops import Transpose, untiled
 from pocketrank.plan.plan import Plan
 from pocketrank.plan.search import Preference, Request, dense_plan, ranked_plans
 from pocketrank.tune.probes import can_probe
@@ -20,6 +21,7 @@ ROUND_US = 60_000
 # Large weights flatter themselves when timed alone, with the cache to themselves.
 TIE = 1.015
 FINALISTS, CLOSE = 5, 1.1
+THREADED_US, POOR_SCALING = 300, 0.9
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,9 @@ def _shortlist(plans: list[Plan], most: int) -> list[Plan]:
     return close[: max(3, min(most, int(ROUND_US / best)))]
 
 
-def _timed(timer: Timer, plans: list[Plan]) -> dict[Plan, float]:
-    rounds = ROUNDS if plans[0].estimated_us < ROUND_US else 2
-    times = timer.microseconds([plan.ops for plan in plans], rounds)
+def _timed(timer: Timer, plans: list[Plan], threads: int = 1) -> dict[Plan, float]:
+    rounds = ROUNDS if plans[0].estimated_us < ROUND_US and threads == 1 else 2
+    times = timer.microseconds([plan.ops for plan in plans], rounds, threads)
     return {plan: time for plan, time in zip(plans, times, strict=True) if time is not None}
 
 
@@ -53,6 +55,11 @@ def _winner(timer: Timer, times: dict[Plan, float]) -> Plan:
     close = [plan for plan in ranked[:FINALISTS] if times[plan] <= CLOSE * times[ranked[0]]]
     again = _timed(timer, close) if len(close) > 1 else {}
     scores = {plan: times[plan] + again.get(plan, times[plan]) for plan in close}
+    transposes = any(isinstance(op, Transpose) for plan in close for op in untiled(plan.ops))
+    if again and transposes and times[close[0]] > THREADED_US:
+        # Some transposes run slower on two threads than on one. Such a plan loses a close call.
+        for plan, time in _timed(timer, close, threads=2).items():
+            scores[plan] += max(0.0, time - times[plan] * POOR_SCALING)
     tied = [plan for plan in close if scores[plan] <= TIE * min(scores.values())]
     return min(tied, key=lambda plan: (plan.weights, scores[plan]))
 

@@ -1,0 +1,1 @@
+"""Benchmark results as files: an HTML page, and CSV."""

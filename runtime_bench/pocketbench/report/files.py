@@ -1,0 +1,21 @@
+"""Writes a report whole or not at all."""
+
+from pathlib import Path
+
+from pocketbench.errors import PocketError
+
+
+def require_writable(path: Path, suffixes: tuple[str, ...]) -> None:
+    """Checked before the slow work. The suffix keeps a slip from overwriting a model."""
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise PocketError(f"{path} must be the name of a {suffixes[0]} file.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}.partial")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
