@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
-READY := .venv/.ready
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
 
 .PHONY: .venv demo test test-device lint benchmark
 
-demo: .venv
+demo: .venv/.product
 	$(BIN)/pocketrank demo
 
 test: .venv
@@ -22,11 +22,15 @@ lint: .venv
 benchmark: .venv
 	$(BIN)/python benchmarks/speed.py
 
-.venv: $(READY)
+.venv: .venv/.tools
 
-$(READY): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "pocketrank needs Python 3.11 or later: make PYTHON=python3.11")'
+.venv/.product: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("pocketrank needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable ".[all,test]"
+	$(INSTALL) --editable ".[all]"
+	touch $@
+
+.venv/.tools: .venv/.product
+	$(INSTALL) --editable ".[all,test]"
 	touch $@

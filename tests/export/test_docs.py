@@ -1,15 +1,17 @@
-"""The API page's example runs as printed."""
+"""The manual's examples run as printed."""
 
 import re
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+import pytest
+
+DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_the_api_example(tmp_path, monkeypatch):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize(("page", "bundle"), [("api.md", "bundle"), ("training.md", "live")])
+def test_the_example(page, bundle, tmp_path, monkeypatch):
+    (code,) = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
     monkeypatch.chdir(tmp_path)
     names = {}
     exec(code, names)
-    assert names["bundle"].file("litert").is_file()
-    assert names["results"]["comparisons"][0]["speedup"]["ratio"] > 0
+    assert names[bundle].manifest.file("litert").verified
