@@ -13,6 +13,7 @@ from pocketbench.runners import open_runner
 from pocketrank.backends.base import Precision
 from pocketrank.bundle.export import Bundle
 from pocketrank.compression.comparison import Files, score_row, time_rows
+from pocketrank.compression.memory import make_room_for
 from pocketrank.compression.network import public
 from pocketrank.compression.pipeline import Compression
 from pocketrank.compression.pricing import weight_count
@@ -111,6 +112,7 @@ def write_account(
     settings, goal, target = run.settings, run.settings.goal, run.bench.backend.name
     attempted = _target_files(run, model, bundle)
     files, others = [(row, path) for row, path in attempted if path], _other_files(run, bundle)
+    make_room_for(run.bench.dense)
     run.say("Timing the exported files")
     rounds, hardware = time_rows(files, run.bench)
     for group in others:

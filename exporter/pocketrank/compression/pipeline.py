@@ -6,16 +6,14 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from pocketrank.backends.processes import stop_processes
 from pocketrank.compression import weights_only
 from pocketrank.compression.calibration import Calibration
 from pocketrank.compression.checkpoint import Checkpoint
 from pocketrank.compression.choosing import Chooser, Settings
 from pocketrank.compression.distillation import agreement, distil, held_out_divergence
-from pocketrank.compression.memory import return_memory
+from pocketrank.compression.memory import make_room_for, return_memory
 from pocketrank.compression.methods import Choice, Choices
 from pocketrank.compression.network import Layers, Network
-from pocketrank.compression.pricing import weight_count
 from pocketrank.compression.progress import Meter, Say
 from pocketrank.compression.sweep import sweep
 from pocketrank.compression.workbench import Workbench
@@ -27,7 +25,6 @@ DISTILLATION_STEPS, DISTILLATION_SECONDS = 500, 600.0
 _MOST_EPOCHS, _FEW_STEPS = 5, 100
 _FITTED_BATCHES = 64
 _SNAPSHOT_SECONDS = 30
-_LARGE_MODEL = 5_000_000
 
 
 class Compression:
@@ -70,8 +67,7 @@ class Compression:
         self.choices, self.handicap = self.chooser.choose(handicap), handicap
         self.checkpoint.discard()
         self.checkpoint.put("choices", (self.choices, handicap))
-        if weight_count(self.network.holder) > _LARGE_MODEL:
-            stop_processes()  # Fitting needs the memory that idle converters hold.
+        make_room_for(self.bench.dense)
 
     def _fitted(self) -> Layers:
         network, choices = self.network, self.choices

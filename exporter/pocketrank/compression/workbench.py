@@ -21,6 +21,7 @@ from pocketrank.backends.processes import new_log
 from pocketrank.bundle.cases import real_cases
 from pocketrank.bundle.files import FileOrder, make_file
 from pocketrank.capture.program import capture
+from pocketrank.compression.memory import return_memory
 from pocketrank.data.dataset import Batch
 from pocketrank.lowering.interface import Interface
 from pocketrank.tune.choose import choose_plans
@@ -76,6 +77,7 @@ class Workbench:
 
     def export(self, model: nn.Module, precision: Precision, is_fitted: bool = True) -> Path:
         """No error is too large here: the caller measures it, or wants only time and size."""
+        return_memory()
         program = capture(model, self.example)
         chosen = choose_plans(program, self.backend.target, "size", timer=None)
         plans = {layer: choice.plan for layer, choice in chosen.items()}
