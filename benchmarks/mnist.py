@@ -2,8 +2,8 @@
 
 python benchmarks/mnist.py mnist.npz lenet300-vd|lenet5-vd|lenet5-sbp [--holdout]
 
-The file holds x_train, y_train, x_test and y_test. With --holdout, the last 10,000 training images
-stand in for the test set; settings are chosen that way.
+The file holds x_train, y_train, x_test and y_test. With --holdout, 10,000 training images stand in
+for the test set; settings are chosen that way. --trained FILE measures a saved model again.
 """
 
 from collections.abc import Callable
@@ -44,7 +44,7 @@ def lenet5() -> nn.Sequential:
 def with_gates(model: nn.Sequential) -> nn.Sequential:
     """As in the paper, a gate's KL term grows with the FLOPs that its features cost."""
     layers = list(model)
-    for place, features, kl_weight in ((9, 500, 1), (7, 800, 1), (6, 50, 8), (3, 20, 40)):
+    for place, features, kl_weight in ((9, 500, 1), (7, 800, 1), (6, 50, 25), (3, 20, 150)):
         layers.insert(place, SBPGate(features, kl_weight=kl_weight))
     return nn.Sequential(*layers)
 
@@ -73,7 +73,7 @@ def load(path: Path, holdout: bool) -> tuple[Data, Data]:
 
     def split(name: str) -> Data:
         images = torch.from_numpy(arrays[f"x_{name}"]).reshape(-1, 1, 28, 28) / 255
-        return (images - 0.13) / 0.31, torch.from_numpy(arrays[f"y_{name}"]).long()
+        return images, torch.from_numpy(arrays[f"y_{name}"]).long()
 
     images, labels = split("train")
     if not holdout:
@@ -149,6 +149,7 @@ def main(
     holdout: bool = False,
     epochs: int | None = None,
     kl_scale: float | None = None,
+    trained: Path | None = None,
     out: Path = Path("build/mnist"),
 ) -> None:
     torch.manual_seed(0)
@@ -157,12 +158,17 @@ def main(
     recipe = replace(recipe, epochs=epochs or recipe.epochs, kl_scale=kl_scale or recipe.kl_scale)
     training, test = load(data, holdout)
     started, model = perf_counter(), recipe.build().to(memory_format=torch.channels_last)
-    train(model, training, recipe.dense_epochs, 0, None)
-    model = recipe.make_variational(model)
-    train(model, training, recipe.epochs, recipe.kl_scale, test if holdout else None)
-    print(f"{network}, trained in {perf_counter() - started:.0f} s. The paper: {recipe.paper}.")
-    out.mkdir(parents=True, exist_ok=True)
-    torch.save(model.state_dict(), out / f"{network}.pt")
+    if trained:
+        model = recipe.make_variational(model)
+        model.load_state_dict(torch.load(trained))
+    else:
+        train(model, training, recipe.dense_epochs, 0, None)
+        model = recipe.make_variational(model)
+        train(model, training, recipe.epochs, recipe.kl_scale, test if holdout else None)
+        out.mkdir(parents=True, exist_ok=True)
+        torch.save(model.state_dict(), out / f"{network}.pt")
+        print(f"Trained in {perf_counter() - started:.0f} s, and saved in {out}.")
+    print(f"The paper's {network}: {recipe.paper}.")
     report(model, test, out / network)
 
 

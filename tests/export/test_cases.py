@@ -106,8 +106,10 @@ def test_computed_weights_are_delegated_in_model_and_baseline(tmp_path):
     assert shares == [1.0] * 4
 
 
-def test_the_memory_layout_of_an_input_changes_nothing(tmp_path):
-    model, x = tltorch_conv(4, 6, (3, 3), 3, "cp"), torch.randn(1, 4, 8, 10)
+def test_the_memory_layout_of_inputs_and_weights_changes_nothing(tmp_path):
+    dense = nn.Sequential(nn.Conv2d(6, 6, 3), nn.ReLU(), nn.Conv2d(6, 4, 1))
+    dense = dense.to(memory_format=torch.channels_last)
+    model, x = nn.Sequential(tltorch_conv(4, 6, (3, 3), 3, "cp"), dense), torch.randn(1, 4, 8, 10)
     strided = torch.stack([x, -x], dim=-1)[..., 0]
     for example in (x.contiguous(memory_format=torch.channels_last), strided):
         bundle = pocketrank.export(

@@ -102,7 +102,8 @@ def private_copy(model: Model, inputs: Inputs) -> Reference:
         module.eval()
     except NotImplementedError:
         module.training = False  # An exported program keeps the mode that it was traced in.
-    module.to("cpu").float().requires_grad_(False)
+    # ExecuTorch refuses weights that were trained channels-last.
+    module.to("cpu", memory_format=torch.contiguous_format).float().requires_grad_(False)
     if isinstance(inputs, Mapping):
         inputs = Arguments((), inputs)
     elif not isinstance(inputs, Arguments):
