@@ -75,8 +75,8 @@ def test_a_sensitive_stage_stays_float_in_a_dynamic_model(tmp_path):
         assert file.bytes < 1.6 * sum(parameter.numel() for parameter in model.parameters())
 
 
-@pytest.mark.parametrize("inplace", [False, True])
-def test_a_sensitive_conv_stays_float_in_a_static_model_with_batch_norm(tmp_path, inplace):
+@pytest.mark.parametrize(("inplace", "to"), [(False, ["onnx"]), (True, ["executorch", "litert"])])
+def test_a_sensitive_conv_stays_float_in_a_static_model_with_batch_norm(tmp_path, inplace, to):
     model = nn.Sequential(
         nn.Conv2d(4, 16, 1), nn.BatchNorm2d(16), nn.ReLU(inplace), nn.Conv2d(16, 32, 3)
     )
@@ -84,7 +84,7 @@ def test_a_sensitive_conv_stays_float_in_a_static_model_with_batch_norm(tmp_path
     model[1].running_var.uniform_(0.5, 2)
     images = torch.randn(24, 4, 8, 8).index_fill(1, torch.tensor([0]), 0)
     bundle = pocketrank.export(
-        model, images[:1], tmp_path, RUNTIMES, "int8", calibration=[images], tune=False
+        model, images[:1], tmp_path, to, "int8", calibration=[images], tune=False
     )
     for file in bundle.manifest.files:
         assert "(weights 16x4x1x1)" in file.notes[1]

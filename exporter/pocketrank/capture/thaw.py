@@ -13,17 +13,17 @@ _TENSORS = ("weight", "bias", "running_mean", "running_var")
 
 def _layer_for(node: fx.Node, given: dict[str, Any]) -> nn.Module | None:
     """A weightless layer that does what the node does. `given` holds its tensors and options."""
-    shape, options = given["weight"].shape, {"device": "meta"}
+    shape = given["weight"].shape
     if node.target is aten.linear.default:
-        return nn.Linear(shape[1], shape[0], given["bias"] is not None, **options)
+        return nn.Linear(shape[1], shape[0], given["bias"] is not None, device="meta")
     if node.target is aten.embedding.default:
         return nn.Embedding(shape[0], shape[1], device="meta")
     if node.target is aten.batch_norm.default:
         is_plain = not given["training"] and given["input"].meta["val"].ndim == 4
         return nn.BatchNorm2d(shape[0], given["eps"], device="meta") if is_plain else None
     geometry = {name: given[name] for name in ("stride", "padding", "dilation", "groups")}
-    channels = (shape[1] * given["groups"], shape[0])
-    return nn.Conv2d(*channels, shape[2:], bias=given["bias"] is not None, **geometry, **options)
+    inputs, has_bias = shape[1] * given["groups"], given["bias"] is not None
+    return nn.Conv2d(inputs, shape[0], shape[2:], bias=has_bias, device="meta", **geometry)
 
 
 def _lift(module: fx.GraphModule, node: fx.Node) -> None:

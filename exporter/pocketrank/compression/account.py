@@ -118,7 +118,7 @@ def write_account(
     for group in others:
         time_rows(group, run.bench)
 
-    data, compared_on = evaluation, evaluation and f"{evaluation.size} evaluation samples"
+    data, compared_on = evaluation, f"{evaluation.size} evaluation samples" if evaluation else None
     if data is None and run.calibration:
         data = Dataset.of(run.calibration.set_aside)
         compared_on = f"{data.size} calibration samples set aside"

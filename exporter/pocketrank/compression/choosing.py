@@ -135,8 +135,8 @@ class Chooser:
         return ratio
 
     def shortfall(self, fitted: Layers) -> float:
-        """How many times too slow or large it is. Only int8 depends on the weights in that way."""
+        """How many times too slow or large it is: fitting can add biases, and float stages."""
         goal = self.settings.goal
-        if self.settings.precision != "int8" or goal.max_drop:
+        if not (goal.size_ratio or (goal.speedup and self.settings.precision == "int8")):
             return 1.0
         return goal.ratio / self._ratio(fitted, are_fitted=True)

@@ -86,7 +86,7 @@ def fold_batch_norms(model: nn.Module, graph: fx.Graph) -> bool:
         if node is None or len(node.users) != 1 or not _is_called_as(conv, node):
             continue
         if norm := norms.get(next(iter(node.users))):
-            model.set_submodule(name, fuse_conv_bn_eval(conv, modules[norm]))  # type: ignore[arg-type]
+            model.set_submodule(name, fuse_conv_bn_eval(conv, modules[norm]))
             model.set_submodule(norm, nn.Identity().eval())
             folded = True
     return folded

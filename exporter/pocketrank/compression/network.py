@@ -207,6 +207,7 @@ class Cursor:
     def evaluate(self, node: fx.Node) -> Any:
         if node.op == "get_attr":
             return fx.graph_module._get_attr(self.network.traced, str(node.target))
+        args: Any
         args, kwargs = fx.map_arg((node.args, node.kwargs), self.values.__getitem__)
         if node.op == "call_function":
             return node.target(*args, **kwargs)  # type: ignore[operator]

@@ -129,7 +129,7 @@ class Compression:
             self._choose(1.0)
         layers = self._fitted()
         if self.handicap == 1 and (shortfall := self.chooser.shortfall(layers)) > 1:
-            self._choose(1.02 * shortfall)
+            self._choose(1.01 * shortfall)
             layers = self._fitted()
         if self.calibration and self.settings.distill_seconds != 0:
             layers = self._distilled(layers, self.calibration)

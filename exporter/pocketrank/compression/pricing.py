@@ -53,7 +53,7 @@ def weight_count(module: nn.Module) -> int:
 
 def _forms(site: Site, cost: Callable[[nn.Module], float]) -> dict[Choice, nn.Module]:
     """Weightless layers for the choices that are cheaper than dense by `cost`."""
-    forms, dense = {}, cost(site.dense)
+    forms, dense = dict[Choice, nn.Module](), cost(site.dense)
     for method in methods_for(site.dense):
         found = []
         for rank in RANKS:

@@ -58,7 +58,7 @@ def _trials(
     problem: Problem, errors: Mapping[Choice, float], shares: Mapping[Choice, float]
 ) -> Trials:
     """Low-rank layers that err as much as a mild choice and a bold one."""
-    tails, trials = low_rank_errors(problem), {}
+    tails, trials = low_rank_errors(problem), Trials()
     for share in _TRIAL_SHARES:
         error = min((errors[c] for c in errors if shares[c] <= share), default=max(errors.values()))
         # Much smaller errors would drown in the rounding of bfloat16.

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from math import ceil
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -33,7 +34,8 @@ def _shortfall(site: Site, dense: Cursor, compressed: Cursor) -> tuple[Tensor, T
     inputs = compressed.values[source]
     lost = dense.values[source] - inputs
     with torch.autocast(inputs.device.type, torch.bfloat16, enabled=dense.network.half):
-        lacking = torch.func.functional_call(site.dense, {"bias": None}, lost)
+        unbiased: dict[str, Any] = {"bias": None}
+        lacking = torch.func.functional_call(site.dense, unbiased, lost)
     if site.shortcut is not None:  # Then the target is the whole block's output.
         lacking += dense.values[site.shortcut] - compressed.values[site.shortcut]
     return inputs, lacking

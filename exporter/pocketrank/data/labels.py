@@ -29,7 +29,7 @@ def class_numbers(labels: Sequence[str], names: ClassNames, sorted_as: int | Non
             owners.setdefault(_plain(alias), set()).add(number)
     numbers = {}
     for label in distinct:
-        if len(found := owners.get(_plain(label), ())) == 1:
+        if len(found := owners.get(_plain(label), set())) == 1:
             (numbers[label],) = found
         else:
             with suppress(ValueError):

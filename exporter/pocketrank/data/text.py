@@ -57,7 +57,12 @@ def _table(content: str, path: Path) -> Rows:
     first, _, rest = content.partition("\n")
     if first.lower().startswith("sep=") and len(first) == 5:  # Excel's own hint.
         return _split(f"\n{rest}", first[-1])
-    for delimiter in "\t" if path.suffix.lower() == ".txt" else "\t;|,":
+    delimiters = "\t" if path.suffix.lower() == ".txt" else "\t;|,"
+    # A header shows the delimiter for certain, whatever the texts hold.
+    shown = [
+        d for d in delimiters if d in first and _column(first.split(d), TEXT_HEADERS) is not None
+    ]
+    for delimiter in [*shown, *delimiters]:
         try:
             rows = _split(content, delimiter)
         except csv.Error as error:

@@ -45,7 +45,7 @@ class LowRankRecurrent(Recurrent):
         )
         for linear, side in ((layer.input_map, "ih"), (layer.hidden_map, "hh")):
             linear.weight.copy_(getattr(dense, f"weight_{side}_l0"))
-            linear.bias.copy_(getattr(dense, f"bias_{side}_l0", 0))
+            linear.bias.copy_(getattr(dense, f"bias_{side}_l0", torch.zeros(())))
         return layer.train(dense.training)
 
     def factors(self) -> list[Tensor]:
