@@ -137,7 +137,7 @@ def main() -> None:
             points.append((f"{shipped[0].title}, asked for {other.goal}", shipped[0]))
         points.append(("TensorLy fp32, at the same ranks", rows[2]))
         title = f"{options.model}\n{backend.format.title}, 1 thread, {report.timed_on}"
-        plot(points, rows[0].median_us or 0.0, title, options.plot)
+        plot(points, report.rows[0].median_us or 0.0, title, options.plot)
 
 
 if __name__ == "__main__":
