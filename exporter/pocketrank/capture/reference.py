@@ -103,7 +103,7 @@ def private_copy(model: Model, inputs: Inputs) -> Reference:
     except NotImplementedError:
         module.training = False  # An exported program keeps the mode that it was traced in.
     # ExecuTorch refuses weights that were trained channels-last.
-    module.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    module.to(memory_format=torch.contiguous_format)
     module.cpu().float().requires_grad_(False)
     if isinstance(inputs, Mapping):
         inputs = Arguments((), inputs)
