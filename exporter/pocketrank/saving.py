@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from pocketbench.errors import PocketError
-from pocketrank import structure
+from pocketrank import hubs, structure
 from pocketrank.capture.thaw import thawed
 
 FORMAT_VERSION = 1
@@ -37,6 +38,13 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], header: dict[str, Any]
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def header_of(path: Path) -> dict[str, Any] | None:
+    """None for any file that `save` did not write."""
+    with suppress(OSError, SafetensorError, ValueError, KeyError), safe_open(path, "pt") as file:
+        return dict(json.loads((file.metadata() or {})[_KEY]))
+    return None
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -73,8 +81,6 @@ def _skeleton(path: Path, header: dict[str, Any], model: nn.Module | None) -> nn
     if model is not None:
         model = thawed(copy.deepcopy(model))
     elif (header["source"] or "").startswith(("timm:", "hf:")):
-        from pocketrank.sources import hubs
-
         hub, _, name = header["source"].partition(":")
         model = hubs.timm_model(name, pretrained=False) if hub == "timm" else hubs.hf_model(name)[0]
     else:

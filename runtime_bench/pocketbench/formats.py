@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import dataclass
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import PackageNotFoundError, requires, version
 from pathlib import Path
 
 from pocketbench.errors import PocketError
@@ -34,13 +34,23 @@ FORMATS = {
 }
 
 
+def _install_line(extra: str) -> str:
+    """Names the extra's own packages, so that it works wherever pocketrank came from."""
+    from packaging.requirements import Requirement
+
+    wanted = [
+        f'"{entry.name}{entry.specifier}"'
+        for entry in map(Requirement, requires("pocketrank") or ())
+        if entry.marker and entry.marker.evaluate({"extra": extra})
+    ]
+    return f"pip install {' '.join(wanted)}"
+
+
 def installed_version(package: str, extra: str) -> str:
     try:
         return version(package)
     except PackageNotFoundError:
-        raise PocketError(
-            f'{package} is not installed. In your pocketrank clone, run: pip install ".[{extra}]"'
-        ) from None
+        raise PocketError(f"{package} is not installed. Run: {_install_line(extra)}") from None
 
 
 def format_of(path: Path) -> Format:

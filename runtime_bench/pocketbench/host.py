@@ -11,17 +11,27 @@ import threading
 import weakref
 from functools import cache, cached_property
 from pathlib import Path
+from time import monotonic
+
+import psutil
 
 from pocketbench.errors import PocketError
 from pocketbench.formats import FORMATS
 from pocketbench.protocol import JOB_FILE, MARKER_FILE, RESULT_FILE, Job, Result
 
 JOB_TIMEOUT_SECONDS = 1800
+# Others' share of all cores that distorts a comparison, and the time needed to measure it.
+BUSY_SHARE, LEAST_LOAD_SECONDS = 0.3, 0.25
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
     process.kill()
     process.communicate()
+
+
+def _busy_seconds() -> float:
+    times = psutil.cpu_times()
+    return float(times.user + times.nice + times.system)
 
 
 class _Worker:
@@ -38,7 +48,22 @@ class _Worker:
         weakref.finalize(self, _stop, self.process)
         weakref.finalize(self, self.log.close)
 
+    def _others_seconds(self) -> float:
+        own = psutil.Process(self.process.pid).cpu_times()
+        return _busy_seconds() - float(own.user + own.system)
+
     def run(self, job: Job, folder: Path) -> Result:
+        began, before = monotonic(), self._others_seconds()
+        result = self._run(job, folder)
+        seconds = monotonic() - began
+        load = (self._others_seconds() - before) / seconds / (os.cpu_count() or 1)
+        if job.rounds and seconds > LEAST_LOAD_SECONDS and load > BUSY_SHARE:
+            result.warnings.append(
+                "Other programs kept this computer busy. Time it again when idle."
+            )
+        return result
+
+    def _run(self, job: Job, folder: Path) -> Result:
         assert self.process.stdin and self.process.stdout
         marker = folder / MARKER_FILE
         (folder / JOB_FILE).write_text(job.model_dump_json(), encoding="utf-8")

@@ -11,7 +11,7 @@ from pocketbench.accuracy import relative_error
 from pocketbench.errors import PocketError
 from pocketbench.formats import FORMATS
 from pocketbench.jobs import interleaved_job, sustained_job
-from pocketbench.manifest import LayerRecord, size_on_disk
+from pocketbench.manifest import LayerRecord
 from pocketbench.protocol import Job, ModelTask, Result, Runner
 from pocketbench.results import Comparison, LayerTiming, Measurement, Sustained
 from pocketbench.subjects import Contender, Subject
@@ -98,21 +98,11 @@ class Trial:
         timed = self._run(interleaved_job(list(map(self._task, self._contenders)), self.threads))
         rounds = [model.rounds_us for model in timed.models]
         measurements = [
-            Measurement.from_rounds(
-                runs,
-                path=str(entry.path),
-                file_bytes=size_on_disk(entry.path),
-                load_us=cold.models[0].load_us,
-                first_run_us=cold.models[0].first_run_us,
-                peak_memory_bytes=cold.peak_memory_bytes,
-                error=error,
-            )
+            Measurement.from_result(entry.path, cold.models[0], runs, cold.peak_memory_bytes, error)
             for entry, (cold, error), runs in zip(self._contenders, cold_runs, rounds, strict=True)
         ]
         self.comparison.conclude(measurements, rounds)
-        self.comparison.conditions = timed.conditions
-        if timed.conditions:
-            self.comparison.warnings += timed.conditions.warnings
+        self.comparison.note_conditions(timed)
 
     def sustain(self, seconds: float) -> None:
         measurements = filter(None, (self.comparison.model, self.comparison.dense))

@@ -94,6 +94,7 @@ class Result(BaseModel):
     runtime_versions: dict[str, str]
     peak_memory_bytes: int
     conditions: Conditions | None = None
+    warnings: list[str] = Field(default_factory=list)
 
 
 class Runner(Protocol):

@@ -1,13 +1,15 @@
 """What a benchmark reports. `bench --json` prints these."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import median
 from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
 from pocketbench import stats
-from pocketbench.protocol import Conditions
+from pocketbench.manifest import size_on_disk
+from pocketbench.protocol import Conditions, ModelResult, Result
 from pocketbench.stats import Rounds, Speedup
 
 RESULTS_VERSION = 1
@@ -46,6 +48,25 @@ class Measurement(BaseModel):
             p99_us=stats.percentile(rounds, 99),
             round_medians_us=list(map(median, rounds)),
             **fields,
+        )
+
+    @classmethod
+    def from_result(
+        cls,
+        path: Path,
+        first: ModelResult,
+        rounds: Rounds,
+        peak_memory_bytes: int | None = None,
+        error: float | None = None,
+    ) -> Self:
+        return cls.from_rounds(
+            rounds,
+            path=str(path),
+            file_bytes=size_on_disk(path),
+            load_us=first.load_us,
+            first_run_us=first.first_run_us,
+            peak_memory_bytes=peak_memory_bytes,
+            error=error,
         )
 
 
@@ -88,6 +109,10 @@ class Comparison(BaseModel):
             self.warnings.append(
                 f"Latency drifted by {drift:+.0%} during the run. Let the device cool and idle."
             )
+
+    def note_conditions(self, result: Result) -> None:
+        self.conditions = result.conditions
+        self.warnings += result.warnings + (result.conditions.warnings if result.conditions else [])
 
 
 class Results(BaseModel):

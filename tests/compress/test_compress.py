@@ -76,6 +76,10 @@ def test_the_command_writes_a_verified_bundle_and_a_true_report(tmp_path):
     hits = int((loaded(rows).argmax(1) == labels).sum())
     assert shown["factorized fp32"]["accuracy"]["value"] == hits / 2 > 87
     assert_close(run_file("litert", out / "model.tflite", [rows[:1]]), loaded(rows[:1]))
+    page = (out / "compression.html").read_text()
+    assert report["verdicts"][0] in page and "top-1 against latency" in page
+    assert f"{shown['factorized fp32']['speedup']['ratio']:.2f}x" in page
+    assert str(tmp_path) not in page
     assert not any(entry["failure"] for entry in pocketbench.run(out)["comparisons"])
 
 

@@ -141,3 +141,22 @@ def test_int8_probes_run(name, mode):
     assert all(
         Timer(BACKENDS[name], host_runner(), new_log(), mode).microseconds([convs, linears], 1)
     )
+
+
+def test_a_model_that_static_ranges_ruin_becomes_dynamic(tmp_path):
+    class Offset(nn.Conv2d):
+        def forward(self, images):
+            offset = 1e4 * images.abs().mean(1, keepdim=True)
+            return torch.relu(super().forward(images) + offset) - offset
+
+    model, images = Offset(8, 8, 1), torch.randn(24, 8, 6, 6)
+    bundle = pocketrank.export(model, images[:1], tmp_path, "litert", "int8", calibration=[images])
+    assert "Dynamic int8, since static" in bundle.manifest.file("litert").notes[0]
+    assert_close(run_file("litert", bundle.file("litert"), [images[:1]]), model(images[:1]), 0.05)
+
+
+def test_a_conv_kernel_over_32_mib(tmp_path):
+    model, image = nn.Conv2d(512, 352, 7), torch.randn(1, 512, 8, 8)
+    bundle = pocketrank.export(model, image, tmp_path, "litert", "int8")
+    assert bundle.manifest.file("litert").bytes < 1.1 * model.weight.numel()
+    assert_close(run_file("litert", bundle.file("litert"), [image]), model(image), 0.05)

@@ -5,9 +5,11 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from torch import nn
@@ -16,8 +18,8 @@ import pocketrank
 from checks import assert_close, assert_matches
 from models import Function, tltorch_conv, tltorch_linear, torchtt_linear
 from pocketbench.manifest import read_manifest
-from pocketrank.backends import BACKENDS
-from pocketrank.bundle import files
+from pocketrank.backends import BACKENDS, processes
+from pocketrank.bundle import files, schedule
 from pocketrank.bundle.folder import staged
 from pocketrank.tune.timer import Timer
 
@@ -55,6 +57,16 @@ def test_a_crashing_converter_loses_only_its_own_format(model, tmp_path, monkeyp
     assert [file.format for file in manifest.files] == ["onnx"]
     assert [failure.format for failure in manifest.failures] == ["coreml"]
     assert not (tmp_path / "model.mlpackage").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_in_one_converter_keeps_the_old_bundle(model, tmp_path, monkeypatch):
+    before = snapshot(quick_export(model, tmp_path).path)
+    write_to_full_disk = partial(Path("/dev/full").write_text, "x")
+    monkeypatch.setitem(BACKENDS, "coreml", replace(BACKENDS["coreml"], load=write_to_full_disk))
+    with pytest.raises(pocketrank.PocketError, match=r"Cannot write .*No space left"):
+        quick_export(nn.ReLU(), tmp_path, ["coreml", "onnx"])
+    assert snapshot(tmp_path) == before
 
 
 def test_a_folder_that_is_not_a_bundle_is_left_alone(model, tmp_path):
@@ -223,3 +235,29 @@ def test_litert_says_why_it_cannot_have_a_dynamic_batch(tmp_path):
     model = Function(lambda x, token: torch.cat([token.expand(x.shape[0], -1), x], 1), (1, 4))
     with pytest.raises(pocketrank.PartialExport, match="LiteRT cannot have a dynamic batch"):
         quick_export(model, tmp_path, ["litert", "onnx"], dynamic_batch=True)
+
+
+def test_when_memory_is_short_one_converter_runs_at_a_time(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(schedule, "MEMORY_BUDGET", 0)
+    monkeypatch.setattr(schedule, "LARGE_MODEL_BYTES", 0)
+    monkeypatch.setattr(processes, "_lane_of", {"onnx": 0, "coreml": 1})
+    running = []
+
+    def count(step):
+        if step.startswith("Converting"):
+            commands = [" ".join(child.cmdline()) for child in psutil.Process().children()]
+            running.append(sum(processes.__name__ in command for command in commands))
+
+    bundle = quick_export(model, tmp_path, "onnx,coreml", progress=count)
+    assert running == [1, 0]
+    assert_matches(bundle, model, [X], ["onnx", "coreml"])
+
+
+@pytest.mark.parametrize("name", list(BACKENDS))
+def test_a_model_may_return_its_input_and_one_tensor_twice(name, tmp_path):
+    class Echo(nn.Module):
+        def forward(self, x):
+            doubled = x * 2
+            return x, doubled, doubled
+
+    assert_matches(quick_export(Echo(), tmp_path, name), Echo(), [torch.randn(2, 64)], [name])

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -125,3 +126,28 @@ def test_compare_gates_on_a_slowdown(earlier_time, status, bundle, tmp_path):
     if status:
         with pytest.raises(PocketError, match="nothing was compared"):
             in_process("bench", bundle / "model.tflite", *arguments)
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"), [("comp", "compress"), ("export --dyn", "--dynamic-batch")]
+)
+def test_shell_completion(typed, offered):
+    words = f"pocketrank {typed}"
+    request = {"COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+    environment = os.environ | request | {"_POCKETRANK_COMPLETE": "complete_bash"}
+    answer = subprocess.check_output(
+        [sys.executable, "-m", "pocketrank"], env=environment, text=True
+    )
+    assert answer.split() == [offered]
+
+
+def test_bench_warns_when_other_programs_keep_the_cores_busy(bundle):
+    spin = [sys.executable, "-c", "while True: pass"]
+    rivals = [subprocess.Popen(spin) for _ in range(os.cpu_count())]
+    try:
+        comparison = pocketbench.run(bundle)["comparisons"][-1]
+    finally:
+        for rival in rivals:
+            rival.kill()
+            rival.wait()
+    assert any("busy" in warning for warning in comparison["warnings"])

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 from torch import nn
 
+import pocketrank
 from pocketrank import PocketError
 from pocketrank.sources.inputs import parse_input
 from pocketrank.sources.model import load_source
@@ -121,3 +122,23 @@ def test_a_transformers_model_knows_its_inputs(tmp_path):
 def test_a_bad_model_is_named(spec, message):
     with pytest.raises(PocketError, match=message):
         load_source(spec)
+
+
+class Custom(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(16, 16)
+
+    def forward(self, x):
+        return self.layer(x)
+
+
+def test_a_saved_model_alone_or_as_weights(tmp_path):
+    model, path, x = Custom(), tmp_path / "small.safetensors", torch.randn(2, 16)
+    model.layer = pocketrank.nn.LowRankLinear(16, 16, 2)
+    pocketrank.save(model.layer, path)
+    assert torch.equal(load_source(str(path)).model(x), model(x))
+    pocketrank.save(model, path)
+    assert torch.equal(load_source(f"{__file__}:Custom", weights=path).model(x), model(x))
+    with pytest.raises(pocketrank.PocketError, match=r"holds no code.*--weights"):
+        load_source(str(path))

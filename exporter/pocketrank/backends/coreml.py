@@ -6,6 +6,7 @@ from importlib import import_module
 from math import prod
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from pocketbench.manifest import TensorSpec
 from pocketrank.backends.base import Backend, Contents, Conversion, FileOp
@@ -55,6 +56,21 @@ def _rename_unknown_ops(module: Any) -> None:
     module.recompile()
 
 
+def _separate_outputs(module: Any) -> None:
+    """Core ML names values, so an output can be neither an input nor another output."""
+    import torch
+
+    output, values = module.graph.output_node(), list[Any]()
+    for node in output.args[0]:
+        if node.op == "placeholder" or node in values:
+            with module.graph.inserting_before(output):
+                wider = module.graph.call_function(torch.ops.aten.unsqueeze.default, (node, 0))
+                node = module.graph.call_function(torch.ops.aten.squeeze.dims, (wider, [0]))
+        values.append(node)
+    output.args = (tuple(values),)
+    module.recompile()
+
+
 def _source(job: Conversion) -> dict[str, Any]:
     import coremltools as ct
     import torch
@@ -62,6 +78,7 @@ def _source(job: Conversion) -> dict[str, Any]:
     from pocketrank.lowering.recurrence import KINDS, unroll, use_loops
 
     _rename_unknown_ops(job.module)
+    _separate_outputs(job.module)
     use_loops(job.module, unroll, keep_native=True)
     if not any(node.target in KINDS for node in job.module.graph.nodes):
         return {"model": job.exported().run_decompositions({})}
@@ -75,7 +92,7 @@ def _source(job: Conversion) -> dict[str, Any]:
     return {"model": torch.jit.trace(job.module, job.traceable_example()), "inputs": inputs}
 
 
-def _convert(job: Conversion) -> None:
+def _write(job: Conversion) -> None:
     import coremltools as ct
     import numpy as np
 
@@ -98,6 +115,12 @@ def _convert(job: Conversion) -> None:
 
         model = quantize(model, job.int8)
     model.save(str(job.path))
+
+
+def _convert(job: Conversion) -> None:
+    """coremltools leaves copies of the model in the temporary folder until Python exits."""
+    with patch("tempfile.tempdir", str(job.path.parent)):
+        _write(job)
 
 
 def _ops(block: Any) -> Iterator[FileOp]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from pocketbench.manifest import TensorSpec
 from pocketrank.backends.base import Backend, Contents, Conversion, FileOp
+from pocketrank.memory import LARGE_MODEL_BYTES, return_memory
 from pocketrank.plan.cost import XNNPACK
 
 CONTRACTIONS = {"FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "BATCH_MATMUL"}
@@ -77,6 +78,9 @@ def _convert(job: Conversion) -> None:
         litert_batch.merge_batches(paths, job.path)
     else:
         litert_torch.convert(job.module, tuple(job.example)).export(str(job.path))
+    if job.path.stat().st_size > LARGE_MODEL_BYTES:
+        job.module.to("meta")  # What follows works on the file alone.
+        return_memory()
     if job.precision == "fp16":
         _store_weights_as_fp16(job.path)
     if job.sparse:

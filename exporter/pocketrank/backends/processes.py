@@ -6,12 +6,14 @@ conversions. They are plain subprocesses: multiprocessing would run the user's s
 """
 
 import atexit
+import errno
 import os
 import subprocess
 import sys
 import traceback
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from time import strftime
@@ -47,6 +49,15 @@ def _root_cause(error: BaseException) -> str:
     return " ".join(str(error).split())[:300] or type(error).__name__
 
 
+def full_disk_behind(error: BaseException | None) -> OSError | None:
+    """Libraries bury it under errors of their own. It ends an export, and not just one format."""
+    while error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return OSError(error.errno, error.strerror)
+        error = error.__cause__ or error.__context__
+    return None
+
+
 def serve(connection: Connection) -> None:
     """The child's loop. It ends when the parent does, since the pipe then closes."""
     while True:
@@ -61,9 +72,10 @@ def serve(connection: Connection) -> None:
             backend.load()
             connection.send((task(*arguments), None))
         except Exception as error:
-            traceback.print_exc()
+            with suppress(OSError):
+                traceback.print_exc()
             # Vendors' exceptions may not survive pickling, and run to hundreds of lines.
-            connection.send((None, _root_cause(error)))
+            connection.send((None, full_disk_behind(error) or _root_cause(error)))
 
 
 class _Lane:
@@ -93,6 +105,8 @@ class _Lane:
         except (EOFError, OSError):
             self.kill()
             outcome, problem = None, "The converter crashed or ran out of memory."
+        if isinstance(problem, OSError):
+            raise problem
         if problem:
             raise PocketError(f"{problem} (full log: {log})")
         return outcome
@@ -126,9 +140,9 @@ def in_process(log: Path, backend: Backend, task: Callable[..., Outcome], *input
 
 
 @atexit.register
-def stop_processes() -> None:
-    while _lanes:
-        _, lane = _lanes.popitem()
+def stop_processes(but: Backend | None = None) -> None:
+    for number in set(_lanes) - {but and lane_of(but)}:
+        lane = _lanes.pop(number)
         lane.queue.shutdown(wait=False, cancel_futures=True)
         lane.kill()
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,9 +19,10 @@ from pocketrank.backends.base import Backend, Precision
 from pocketrank.backends.selection import select_backends
 from pocketrank.bundle.baseline import dense_baseline
 from pocketrank.bundle.cases import make_cases, real_cases
-from pocketrank.bundle.files import FileOrder, make_file
+from pocketrank.bundle.files import FileOrder
 from pocketrank.bundle.folder import staged
 from pocketrank.bundle.records import layer_records, record_pruning, write_inputs, write_outputs
+from pocketrank.bundle.schedule import make_files
 from pocketrank.capture.program import Program, capture
 from pocketrank.capture.reference import Inputs, Model
 from pocketrank.capture.regions import Layer
@@ -87,30 +88,6 @@ def _plan(
     return choices, failures
 
 
-def _make_files(
-    orders: list[FileOrder], draft: Path, log: Path, progress: Progress
-) -> list[ModelFile | Failure]:
-    def attempt(order: FileOrder) -> ModelFile | Failure:
-        progress(f"Converting and checking {order.relative_path}")
-        try:
-            return make_file(order, draft, log)
-        except PocketError as error:
-            return Failure(format=order.backend.name, role=order.role, reason=str(error))
-
-    lanes = {processes.lane_of(order.backend): ThreadPoolExecutor(1) for order in orders}
-    futures = [lanes[processes.lane_of(order.backend)].submit(attempt, order) for order in orders]
-    try:
-        return [future.result() for future in futures]
-    except BaseException:
-        for future in futures:
-            future.cancel()
-        processes.stop_processes()
-        raise
-    finally:
-        for lane in lanes.values():
-            lane.shutdown()
-
-
 def export(
     model: Model,
     inputs: Inputs,
@@ -170,7 +147,7 @@ def export(
             if dense:
                 plans = dense_plans(dense[0], backend.target)
                 orders.append(order(backend, "dense", dense[0], plans, dense[1]))
-        outcomes = _make_files(orders, draft, log, progress)
+        outcomes = make_files(orders, draft, log, progress)
         failures += [outcome for outcome in outcomes if isinstance(outcome, Failure)]
         lost = [f"{fail.format}: {fail.reason}" for fail in failures if fail.role == "model"]
         if len(lost) == len(backends):

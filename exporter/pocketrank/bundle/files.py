@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pocketbench.manifest import ModelFile, Role, TensorSpec, sha256, size_on_disk
 from pocketrank.backends.base import Backend, Contents, Conversion, Precision
-from pocketrank.backends.processes import in_process
+from pocketrank.backends.processes import full_disk_behind, in_process
 from pocketrank.bundle import verify
 from pocketrank.bundle.cases import Case
 from pocketrank.bundle.folder import DENSE_FOLDER
@@ -20,6 +20,7 @@ from pocketrank.capture.regions import Layer
 from pocketrank.int8.prepare import prepare
 from pocketrank.lowering.interface import Interface
 from pocketrank.lowering.model import lower_program
+from pocketrank.memory import LARGE_MODEL_BYTES, return_memory
 from pocketrank.plan.plan import Plan
 
 
@@ -37,6 +38,13 @@ class FileOrder:
     must_match: bool = True
     # False for stand-in weights, whose errors say nothing about which stages should stay float.
     is_fitted: bool = True
+    # Set once static int8 has been tried, and was too far off.
+    static_error: float | None = None
+
+    @property
+    def weight_bytes(self) -> int:
+        growth = sum(plan.weights - layer.spec.weights for layer, plan in self.plans.items())
+        return self.program.stored_bytes + 4 * growth
 
     @property
     def relative_path(self) -> str:
@@ -52,11 +60,22 @@ def presented(case: Case, interface: Interface) -> Case:
     return Case([*map(interface.present, case.inputs)], [*map(interface.present, case.outputs)])
 
 
-def _convert_and_read(backend: Backend, parcel: Path) -> Contents:
-    job: Conversion = torch.load(parcel, weights_only=False)  # Written a moment ago, by us.
+def _pack(job: Conversion, parcel: Path) -> None:
+    try:
+        with parcel.open("wb") as stream:
+            torch.save(job, stream)
+    except RuntimeError as error:
+        raise full_disk_behind(error) or error from None
+
+
+def _convert_and_read(backend: Backend, parcel: Path, path: Path) -> Contents:
+    tidy = return_memory if parcel.stat().st_size > LARGE_MODEL_BYTES else int
     with torch.no_grad():
-        backend.convert(job)
-    return backend.read(job.path)
+        backend.convert(torch.load(parcel, weights_only=False))  # Written a moment ago, by us.
+    tidy()
+    contents = backend.read(path)
+    tidy()
+    return contents
 
 
 def _specs(tensors: list[Tensor], declared: list[TensorSpec]) -> list[TensorSpec]:
@@ -90,7 +109,7 @@ def make_file(order: FileOrder, bundle: Path, log: Path) -> ModelFile:
         real = [[*map(interface.present, sample)] for sample in order.samples]
         samples = real or [case.inputs for case in cases]
         lowered, recipe, int8_notes = prepare(
-            lowered, samples, bool(real), backend.name, order.is_fitted
+            lowered, samples, bool(real), backend.name, order.is_fitted, order.static_error
         )
     with TemporaryDirectory(dir=bundle) as scratch:
         path, parcel = Path(scratch, f"model{backend.format.suffix}"), Path(scratch, "parcel")
@@ -98,12 +117,17 @@ def make_file(order: FileOrder, bundle: Path, log: Path) -> ModelFile:
         job = Conversion(
             lowered, cases[0].inputs, trace.batched, *names, order.precision, path, recipe
         )
-        torch.save(replace(job, sparse=order.program.is_pruned and not recipe), parcel)
+        _pack(replace(job, sparse=order.program.is_pruned and not recipe), parcel)
         del job, lowered
-        contents = in_process(log, backend, _convert_and_read, backend, parcel)
+        if order.weight_bytes > LARGE_MODEL_BYTES:
+            return_memory()
+        contents = in_process(log, backend, _convert_and_read, backend, parcel, path)
         error = (
             verify.error_in_runtime(backend.name, path, cases, bool(recipe)) if runnable else None
         )
+        is_static = recipe is not None and recipe.mode == "static"
+        if is_static and order.is_fitted and error and error > verify.TOLERANCES["int8"]:
+            return make_file(replace(order, static_error=error), bundle, log)
         if order.must_match:
             verify.require_match(error or 0.0, order.precision)
         final = bundle / order.relative_path

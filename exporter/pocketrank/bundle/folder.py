@@ -17,7 +17,8 @@ from pocketbench.manifest import MANIFEST_FILE, Manifest
 DENSE_FOLDER = "dense"
 REFERENCE_FOLDER = "reference"
 # What `compress` adds to a bundle.
-REPORT_FILE, MODULE_FILE = "compression.json", "compressed.safetensors"
+REPORT_FILE, PAGE_FILE = "compression.json", "compression.html"
+MODULE_FILE = "compressed.safetensors"
 
 
 def _is_bundle(folder: Path) -> bool:
@@ -38,7 +39,8 @@ def check_destination(out: Path) -> None:
 def _keep_user_files(old: Path, new: Path) -> None:
     """What a user put into the old bundle, such as notes or a report, moves to the new one."""
     models = [f"model{entry.suffix}" for entry in FORMATS.values()]
-    ours = [MANIFEST_FILE, REPORT_FILE, *models, *(f"{DENSE_FOLDER}/{name}" for name in models)]
+    ours = [MANIFEST_FILE, REPORT_FILE, PAGE_FILE, *models]
+    ours += [f"{DENSE_FOLDER}/{name}" for name in models]
     ours += [f"{REFERENCE_FOLDER}/{side}_*.bin" for side in ("input", "output", "dense_output")]
     skipped = {path for pattern in ours for path in old.glob(pattern)}
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from math import inf
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -11,9 +10,9 @@ from torch import Tensor, nn
 
 from pocketbench.accuracy import relative_error
 from pocketbench.errors import PocketError
-from pocketbench.host import host_runner
-from pocketbench.protocol import Array, Job, ModelTask, TensorFile
+from pocketbench.protocol import Array
 from pocketrank.bundle.cases import Case
+from pocketrank.bundle.running import run_file
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2, "int8": 0.25}
 
@@ -41,22 +40,8 @@ def _pooled(results: Sequence[Sequence[Array]], cases: Sequence[Case]) -> float:
 def error_in_runtime(
     format_name: str, path: Path, cases: Sequence[Case], pooled: bool = False
 ) -> float:
-    with TemporaryDirectory(prefix="pocketrank-") as name:
-        folder = Path(name)
-        input_sets = [
-            [
-                TensorFile.write(array, folder, f"input_{number}_{place}.bin")
-                for place, array in enumerate(_arrays(case.inputs))
-            ]
-            for number, case in enumerate(cases)
-        ]
-        task = ModelTask(format=format_name, path=str(path), input_sets=input_sets)
-        (result,) = host_runner().run(Job(models=[task]), folder).models
-        if result.error:
-            raise PocketError(f"The written file does not run: {result.error}")
-        return (_pooled if pooled else _worst)(
-            [[file.read(folder) for file in files] for files in result.output_sets], cases
-        )
+    results = run_file(format_name, path, [case.inputs for case in cases])
+    return (_pooled if pooled else _worst)(results, cases)
 
 
 def error_in_pytorch(lowered: nn.Module, cases: Sequence[Case]) -> float:

@@ -51,9 +51,14 @@ class Program:
 
 
 def capture(
-    model: Model, inputs: Inputs, *, dynamic_batch: bool = False, keep_dead: bool = False
+    model: Model,
+    inputs: Inputs,
+    *,
+    dynamic_batch: bool = False,
+    keep_dead: bool = False,
+    is_ours: bool = False,
 ) -> Program:
-    reference = private_copy(model, inputs)
+    reference = private_copy(model, inputs, is_ours)
     try:
         traced = trace(reference, dynamic_batch)
     except PocketError:

@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from pocketbench.errors import PocketError
+from pocketrank.memory import copy_sharing_weights
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ def _unshare(module: nn.Module, seen: set[int], ancestors: frozenset[int]) -> No
         _unshare(child, seen, ancestors | {id(child)})
 
 
-def private_copy(model: Model, inputs: Inputs) -> Reference:
+def private_copy(model: Model, inputs: Inputs, is_ours: bool = False) -> Reference:
+    """A model that `is_ours` is private already, so its weights are not copied again."""
     module = model.module() if isinstance(model, ExportedProgram) else model
     if not isinstance(module, nn.Module):
         raise PocketError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
@@ -96,7 +98,7 @@ def private_copy(model: Model, inputs: Inputs) -> Reference:
         for value in vars(part).values()
         if isinstance(value, Tensor) and not value.is_leaf
     }
-    module = copy.deepcopy(module, computed)
+    module = (copy_sharing_weights if is_ours else copy.deepcopy)(module, computed)
     _unshare(module, set(), frozenset({id(module)}))
     try:
         module.eval()

@@ -1,6 +1,7 @@
 """The `pocketrank` command. Commands import their heavy parts only when they run."""
 
 import logging
+import signal
 import sys
 import warnings
 from typing import Annotated
@@ -54,6 +55,9 @@ def main() -> None:
     # `--verbose` is the root's option, but people add it at the end of a command that failed.
     verbose = "--verbose" in sys.argv
     arguments = ["--verbose"] * verbose + [word for word in sys.argv[1:] if word != "--verbose"]
+    signal.signal(
+        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
+    )  # Clean up, as for Ctrl-C.
     try:
         cli(arguments, prog_name="pocketrank")
     except Exception as error:

@@ -47,6 +47,7 @@ def compress(
 
     goal = Goal(speedup, size_ratio, max_drop)
 
+    from pocketrank.bundle.folder import PAGE_FILE
     from pocketrank.cli.compression_tables import print_report
     from pocketrank.cli.tables import print_files
     from pocketrank.compression.api import compress_to_bundle, settings_for
@@ -74,6 +75,6 @@ def compress(
     else:
         print_files(result.bundle.manifest)
         print_report(result.report)
-        say(f"Wrote {out}")
+        say(f"Wrote {out}. Open {out / PAGE_FILE} for the report.")
     if result.bundle.manifest.failures or not result.report.goal_met:
         raise Exit(1)

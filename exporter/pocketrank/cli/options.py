@@ -6,7 +6,10 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 Model = Annotated[
-    str, Argument(help="file.py:name, package.module:name, a .pt2 file, timm:NAME or hf:NAME.")
+    str,
+    Argument(
+        help="file.py:name, package.module:name, FILE.pt2, FILE.safetensors, timm:NAME or hf:NAME."
+    ),
 ]
 Inputs = Annotated[
     list[str] | None,

@@ -9,11 +9,11 @@ from pocketbench import stats
 from pocketbench.errors import PocketError
 from pocketbench.formats import FORMATS
 from pocketbench.manifest import Role
+from pocketbench.results import Results
 from pocketbench.runners import open_runner
 from pocketrank.backends.base import Precision
 from pocketrank.bundle.export import Bundle
-from pocketrank.compression.comparison import Files, score_row, time_rows
-from pocketrank.compression.memory import make_room_for
+from pocketrank.compression.comparison import Files, as_comparison, score_row, time_rows
 from pocketrank.compression.network import public
 from pocketrank.compression.pipeline import Compression
 from pocketrank.compression.pricing import weight_count
@@ -108,15 +108,18 @@ def _score(groups: Sequence[Files], data: Dataset, say: Say) -> None:
 
 def write_account(
     run: Compression, model: nn.Module, bundle: Bundle, evaluation: Dataset | None
-) -> Report:
+) -> tuple[Report, Results]:
     settings, goal, target = run.settings, run.settings.goal, run.bench.backend.name
     attempted = _target_files(run, model, bundle)
     files, others = [(row, path) for row, path in attempted if path], _other_files(run, bundle)
-    make_room_for(run.bench.dense)
+    run.bench.make_room()
     run.say("Timing the exported files")
-    rounds, hardware = time_rows(files, run.bench)
-    for group in others:
-        time_rows(group, run.bench)
+    races = [time_rows(group, run.bench) for group in (files, *others)]
+    rounds = races[0].rounds
+    comparisons = [
+        as_comparison(bundle.manifest.name, group, race, settings.precision)
+        for group, race in zip((files, *others), races, strict=True)
+    ]
 
     data, compared_on = evaluation, f"{evaluation.size} evaluation samples" if evaluation else None
     if data is None and run.calibration:
@@ -149,17 +152,18 @@ def write_account(
     rival = find_row(rows, target, "dense", "int8")
     if rival and (verdict := int8_verdict(ours, rival, by_size=bool(goal.size_ratio))):
         verdicts.append(verdict)
-    return Report(
+    report = Report(
         goal=str(goal),
         achieved=achieved,
         goal_met=met,
         target=target,
-        timed_on=hardware,
+        timed_on=races[0].hardware,
         calibration_samples=run.calibration.size if run.calibration else 0,
         compared_on=compared_on,
         seconds=0.0,
         rows=[row for row, _ in attempted] + [row for group in others for row, _ in group],
         layers=_layers(run, model),
         verdicts=verdicts,
-        notes=run.notes,
+        notes=run.notes + comparisons[0].warnings,
     )
+    return report, Results(comparisons=comparisons)

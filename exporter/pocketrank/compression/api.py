@@ -20,13 +20,14 @@ from pocketrank.backends import backend_named
 from pocketrank.backends.base import Precision
 from pocketrank.backends.selection import select_backends
 from pocketrank.bundle.export import Bundle, PartialExport, export, require_choice
-from pocketrank.bundle.folder import MODULE_FILE, REPORT_FILE, staged
+from pocketrank.bundle.folder import MODULE_FILE, PAGE_FILE, REPORT_FILE, staged
 from pocketrank.capture.reference import Inputs
 from pocketrank.compression.account import write_account
 from pocketrank.compression.calibration import AMPLE_SAMPLES, Calibration, working_copy
 from pocketrank.compression.choosing import Settings
 from pocketrank.compression.fidelity import are_scores
 from pocketrank.compression.goal import Goal
+from pocketrank.compression.page import write_report
 from pocketrank.compression.pipeline import Compression
 from pocketrank.compression.progress import Say
 from pocketrank.compression.report import Report
@@ -67,6 +68,7 @@ def _start(
     settings: Settings,
     scratch: Path,
     say: Say,
+    is_ours: bool = False,
 ) -> Compression:
     if (calibration is None) != weights_only:
         raise PocketError(
@@ -78,7 +80,7 @@ def _start(
         )
     if isinstance(model, nn.Module) and sum(p.numel() for p in model.parameters()) > MAX_WEIGHTS:
         raise PocketError(f"The model has over {MAX_WEIGHTS:,} weights. Compress it in parts.")
-    model = working_copy(model)
+    model = working_copy(model, is_ours)
     example = as_batch(inputs)
     if calibration is None:
         if example is None or settings.goal.max_drop:
@@ -191,12 +193,15 @@ def compress_to_bundle(
     image_classifier: ImageClassifier | None = None,
     progress: Say | None = None,
 ) -> Compressed:
-    """What `pocketrank compress` does. The target's format is always among those written."""
+    """What `pocketrank compress` does with the model that it has loaded, and so need not copy.
+
+    The target's format is always among those written.
+    """
     began, out = time.monotonic(), Path(out)
     formats = [settings.backend.name, *(b.name for b in select_backends(to)[0])]
     _require_apart(calibration, evaluation)
     with staged(out) as draft, _working(progress) as (scratch, say):
-        run = _start(model, calibration, inputs, weights_only, settings, scratch, say)
+        run = _start(model, calibration, inputs, weights_only, settings, scratch, say, is_ours=True)
         example = run.bench.example
         labelled = None if evaluation is None else _evaluation(run, evaluation, example)
         compressed = run.run()
@@ -217,11 +222,12 @@ def compress_to_bundle(
                 )
             except PartialExport as incomplete:
                 bundle = incomplete.bundle
-            report = write_account(run, compressed, bundle, labelled)
+            report, results = write_account(run, compressed, bundle, labelled)
             for entry in list(bundle.path.iterdir()):
                 entry.rename(draft / entry.name)
         save(compressed, draft / MODULE_FILE, source)
         report.seconds = time.monotonic() - began
         (draft / REPORT_FILE).write_text(report.model_dump_json(indent=1), encoding="utf-8")
+        write_report(draft / PAGE_FILE, results, [draft])
     run.checkpoint.discard()
     return Compressed(compressed, Bundle(out, bundle.manifest), report)

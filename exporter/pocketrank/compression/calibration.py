@@ -70,11 +70,11 @@ class Calibration:
         return cls(tuple(t[aside:] for t in samples), tuple(t[:aside] for t in samples), size)
 
 
-def working_copy(model: nn.Module) -> nn.Module:
+def working_copy(model: nn.Module, is_ours: bool = False) -> nn.Module:
     """In float32 on the CPU and in eval mode, once its weights are known to be sound."""
     if not isinstance(model, nn.Module):
         raise PocketError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
     for name, tensor in model.state_dict().items():
         if name.endswith(("weight", "bias")) and not torch.isfinite(tensor).all():
             raise PocketError(f"{name} holds NaN or infinity. Reload or retrain the model.")
-    return thawed(private_copy(model, torch.zeros(1)).module).eval()
+    return thawed(private_copy(model, torch.zeros(1), is_ours).module).eval()

@@ -13,7 +13,6 @@ from pocketrank.compression.confirmation import confirmed_choices
 from pocketrank.compression.drop import estimated_drop, search_within_drop
 from pocketrank.compression.fidelity import are_scores
 from pocketrank.compression.goal import Goal, GoalOutOfReach
-from pocketrank.compression.memory import return_memory
 from pocketrank.compression.methods import Choices, Table
 from pocketrank.compression.network import Layers, Network, public
 from pocketrank.compression.pricing import Prices, latency_prices, size_prices
@@ -24,6 +23,7 @@ from pocketrank.compression.sweep import sweep
 from pocketrank.compression.workbench import Workbench, file_outputs
 from pocketrank.data.dataset import Batch
 from pocketrank.int8.prepare import suitable_mode
+from pocketrank.memory import return_memory
 from pocketrank.tune.timer import Timer
 
 _SURVEYED_BATCHES = 16
@@ -128,7 +128,9 @@ class Chooser:
         file = self.bench.export(model, settings.precision, are_fitted)
         dense = self.bench.dense_file(settings.precision)
         if settings.goal.speedup:
-            ratio = stats.speedup(*self.bench.race(settings.backend.name, [file, dense])[0]).ratio
+            ratio = stats.speedup(
+                *self.bench.race(settings.backend.name, [file, dense]).rounds
+            ).ratio
         else:
             ratio = size_on_disk(dense) / size_on_disk(file)
         self.say(f"The exported model gives {ratio:.2f}x")

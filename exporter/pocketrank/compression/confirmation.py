@@ -68,8 +68,8 @@ def confirmed_choices(
         return ratio_of(layers)
 
     if goal.speedup:
-        rounds, _ = bench.race(bench.backend.name, [bench.dense_file(bench.precision)])
-        dense_cost, margin = min(map(median, rounds[0])), _SPEED_MARGIN
+        (rounds,) = bench.race(bench.backend.name, [bench.dense_file(bench.precision)]).rounds
+        dense_cost, margin = min(map(median, rounds)), _SPEED_MARGIN
     else:
         dense_cost, margin = weight_count(network.holder), _SIZE_MARGIN
     choices, ratio = settle(dense_cost, goal.ratio * margin * handicap, harms, savings, measure)

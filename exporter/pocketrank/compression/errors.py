@@ -6,7 +6,8 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from pocketrank.compression.fitting import Problem
-from pocketrank.compression.methods import LOW_RANK, POLISH, Choice, fit
+from pocketrank.compression.methods import CHAINS, LOW_RANK, POLISH, Choice, fit
+from pocketrank.compression.trains import TRAIN, train_error
 
 _MIDDLE_SHARE, _OUTER_SHARES = 0.35, (0.15, 0.65)
 _HOPELESS = 1.4
@@ -35,17 +36,20 @@ def _error(problem: Problem, choice: Choice) -> float:
     if choice.method == LOW_RANK:
         tails = low_rank_errors(problem)
         return tails[min(choice.rank, len(tails) - 1)]
-    return problem.error(fit(problem, choice, quick=True).dense_weight())
+    layer = fit(problem, choice, quick=True)
+    if choice.method == TRAIN:
+        return train_error(problem, layer)
+    return problem.error(layer.dense_weight())
 
 
 def _chain_methods(problem: Problem, shares: Mapping[Choice, float]) -> list[str]:
     """Too wide a layer has no covariance to fit a chain under."""
-    return [] if problem.moments.is_wide else sorted({c.method for c in shares} - {LOW_RANK})
+    return [] if problem.moments.is_wide else sorted({c.method for c in shares} & {*CHAINS})
 
 
 def measured_errors(problem: Problem, shares: Mapping[Choice, float]) -> dict[Choice, float]:
-    """Every low rank, and a quick fit of each other method at a spread of ranks."""
-    choices = [choice for choice in shares if choice.method == LOW_RANK] + [
+    """Every rank of a matrix, and a quick fit of each chain of convs at a spread of ranks."""
+    choices = [choice for choice in shares if choice.method not in CHAINS] + [
         _ranks_at(shares, method, share)
         for method in _chain_methods(problem, shares)
         for share in (0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
@@ -62,7 +66,7 @@ def layer_errors(problem: Problem, shares: Mapping[Choice, float]) -> dict[Choic
     def polished(choice: Choice) -> float:
         return _error(problem, choice) * POLISH[choice.method]
 
-    errors = {choice: _error(problem, choice) for choice in shares if choice.method == LOW_RANK}
+    errors = {choice: _error(problem, choice) for choice in shares if choice.method not in CHAINS}
     middles = [_ranks_at(shares, m, _MIDDLE_SHARE) for m in _chain_methods(problem, shares)]
     known = {choice: polished(choice) for choice in middles}
     for middle in middles:

@@ -6,6 +6,7 @@ from torch import nn
 
 from pocketrank.compression.fitting import Problem, fit_chain, fit_low_rank
 from pocketrank.compression.layers import Dense
+from pocketrank.compression.trains import TRAIN, blank_train, fit_train, has_train_structure
 from pocketrank.nn import (
     CPConv2d,
     FactorizedLayer,
@@ -44,13 +45,17 @@ Table = dict[str, dict[Choice, float]]
 
 
 def methods_for(dense: Dense) -> list[str]:
-    if not isinstance(dense, nn.Conv2d) or dense.kernel_size == (1, 1):
+    if not isinstance(dense, nn.Conv2d):
+        return [LOW_RANK, TRAIN] if has_train_structure(dense) else [LOW_RANK]
+    if dense.kernel_size == (1, 1):
         return [LOW_RANK]
     return [LOW_RANK, *CHAINS] if min(dense.kernel_size) > 1 else [LOW_RANK, "cp", "tucker"]
 
 
 def blank(dense: Dense, choice: Choice, **factory: Any) -> FactorizedLayer:
     """The chosen form with random weights."""
+    if choice.method == TRAIN and not isinstance(dense, nn.Conv2d):
+        return blank_train(dense, choice.rank, **factory)
     if isinstance(dense, nn.Embedding):
         sizes = (dense.num_embeddings, dense.embedding_dim)
         return LowRankEmbedding(*sizes, choice.rank, dense.padding_idx, **factory)
@@ -63,6 +68,8 @@ def blank(dense: Dense, choice: Choice, **factory: Any) -> FactorizedLayer:
 def fit(problem: Problem, choice: Choice, quick: bool = False) -> FactorizedLayer:
     if choice.method == LOW_RANK:
         return fit_low_rank(problem, choice.rank)
+    if choice.method == TRAIN:
+        return fit_train(problem, choice.rank, quick)
     # Small layers converge for next to nothing.
     steps = int(min(200, max(30, 3e7 / problem.weight.numel())))
     effort = (8, 0) if quick else (max(20, steps // 2), steps)

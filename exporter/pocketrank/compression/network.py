@@ -19,6 +19,7 @@ from pocketrank.compression.layers import (
     sole_use,
 )
 from pocketrank.data.dataset import Batch
+from pocketrank.memory import copy_sharing_weights
 
 aten = torch.ops.aten
 Layers = Mapping[str, nn.Module]
@@ -90,7 +91,7 @@ class Network:
     def __init__(self, model: nn.Module, batch: Batch) -> None:
         self.device, self.batch_size = batch[0].device, len(batch[0])
         # The holder gives every layer a name, even a model that is one layer.
-        self.holder = _Holder(copy.deepcopy(model))
+        self.holder = _Holder(copy_sharing_weights(model))
         self.recurrent = open_recurrent_layers(self.holder)
         self.holder.eval().to(self.device).requires_grad_(False)
         traced = _trace(self.holder, batch)

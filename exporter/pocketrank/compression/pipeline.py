@@ -11,7 +11,6 @@ from pocketrank.compression.calibration import Calibration
 from pocketrank.compression.checkpoint import Checkpoint
 from pocketrank.compression.choosing import Chooser, Settings
 from pocketrank.compression.distillation import agreement, distil, held_out_divergence
-from pocketrank.compression.memory import make_room_for, return_memory
 from pocketrank.compression.methods import Choice, Choices
 from pocketrank.compression.network import Layers, Network
 from pocketrank.compression.progress import Meter, Say
@@ -19,6 +18,7 @@ from pocketrank.compression.sweep import sweep
 from pocketrank.compression.workbench import Workbench
 from pocketrank.data.dataset import Batch, batches_of
 from pocketrank.int8.samples import CHECKS, SAMPLES
+from pocketrank.memory import return_memory
 
 DISTILLATION_STEPS, DISTILLATION_SECONDS = 500, 600.0
 # More passes over the same samples learn those samples, and little else.
@@ -67,7 +67,7 @@ class Compression:
         self.choices, self.handicap = self.chooser.choose(handicap), handicap
         self.checkpoint.discard()
         self.checkpoint.put("choices", (self.choices, handicap))
-        make_room_for(self.bench.dense)
+        self.bench.make_room()
 
     def _fitted(self) -> Layers:
         network, choices = self.network, self.choices

@@ -1,15 +1,21 @@
 """What each layer would cost in each form: measured microseconds, or weights."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from math import prod
 from typing import Any
 
+import torch
 from torch import nn
 
+from pocketrank.capture.program import capture
 from pocketrank.compression.methods import Choice, Table, blank, methods_for
 from pocketrank.compression.network import Site
+from pocketrank.compression.trains import TRAIN, TRAIN_RANKS
+from pocketrank.nn import TTLinear
 from pocketrank.plan import ops
+from pocketrank.tune.choose import choose_plans
 from pocketrank.tune.timer import Timer
 
 # Kernels work on 8 to 64 channels at once, so ranks in between cost as much as the next one up.
@@ -51,17 +57,20 @@ def weight_count(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
 
 
-def _forms(site: Site, cost: Callable[[nn.Module], float]) -> dict[Choice, nn.Module]:
+def _forms(
+    site: Site, methods: Sequence[str], cost: Callable[[nn.Module], float]
+) -> dict[Choice, nn.Module]:
     """Weightless layers for the choices that are cheaper than dense by `cost`."""
     forms, dense = dict[Choice, nn.Module](), cost(site.dense)
-    for method in methods_for(site.dense):
+    for method in methods:
         found = []
-        for rank in RANKS:
+        for rank in TRAIN_RANKS if method == TRAIN else RANKS:
             layer: Any = blank(site.dense, Choice(method, rank), device="meta")
-            is_clipped = max(layer.rank if isinstance(layer.rank, tuple) else [layer.rank]) < rank
+            ranks = layer.ranks if method == TRAIN else layer.rank
+            is_clipped = max(ranks if isinstance(ranks, tuple) else [ranks]) < rank
             if is_clipped or cost(layer) > _MOST_SHARE * dense:
                 break
-            if cost(layer) >= _LEAST_SHARE * dense:
+            if method == TRAIN or cost(layer) >= _LEAST_SHARE * dense:
                 found.append((Choice(method, rank), layer))
         # Of many, keep the highest ranks and every third low one.
         forms |= dict(found[:-_MOST_RANKS:3] + found[-_MOST_RANKS:])
@@ -107,21 +116,40 @@ def size_prices(sites: Iterable[Site]) -> Prices:
         {
             site.name: (
                 weight_count(site.dense),
-                {c: weight_count(layer) for c, layer in _forms(site, weight_count).items()},
+                {
+                    c: weight_count(layer)
+                    for c, layer in _forms(site, methods_for(site.dense), weight_count).items()
+                },
             )
             for site in sites
         }
     )
 
 
-def _latencies(site: Site, timer: Timer) -> tuple[float, dict[Choice, float]]:
-    def work(layer: nn.Module) -> float:
-        return sum(map(ops.flops, _program(layer, site.input_shape)))
+def _planned(layer: TTLinear, shape: tuple[int, ...], timer: Timer) -> Sequence[ops.Op]:
+    """A train can be contracted in many orders. This is the one that the export will take."""
+    program = capture(TTLinear(**layer.config()), torch.zeros(prod(shape[:-1]), shape[-1]))
+    (choice,) = choose_plans(program, timer.backend.target, "size", None).values()
+    return choice.plan.ops
 
-    forms = _forms(site, work)
-    programs = [_program(layer, site.input_shape) for layer in (site.dense, *forms.values())]
-    dense, *times = timer.microseconds(programs) if forms else [None]
-    timed = zip(forms, times, strict=True)
+
+def _latencies(
+    site: Site, methods: Sequence[str], timer: Timer
+) -> tuple[float, dict[Choice, float]]:
+    @cache
+    def program(layer: nn.Module) -> Sequence[ops.Op]:
+        if isinstance(layer, TTLinear):
+            return _planned(layer, site.input_shape, timer)
+        return _program(layer, site.input_shape)
+
+    forms = _forms(site, methods, lambda layer: sum(map(ops.flops, program(layer))))
+    # A train has no int8 probe, so there it is charged its float time.
+    apart = {c: forms.pop(c) for c in list(forms) if c.method == TRAIN and timer.int8}
+    programs = [program(layer) for layer in (site.dense, *forms.values())]
+    dense, *times = timer.microseconds(programs) if forms or apart else [None]
+    if apart:
+        times += replace(timer, int8=None).microseconds([*map(program, apart.values())])
+    timed = zip(forms | apart, times, strict=True)
     return dense or 0.0, {choice: time for choice, time in timed if time is not None}
 
 
@@ -131,7 +159,8 @@ def latency_prices(sites: Iterable[Site], timer: Timer, advance: Callable[[], No
     costs = {}
     for site in sites:
         if not isinstance(site.dense, nn.Embedding):
-            key = tuple(_program(site.dense, site.input_shape))
-            timed[key] = costs[site.name] = timed.get(key) or _latencies(site, timer)
+            methods = methods_for(site.dense)
+            key = (*methods, *_program(site.dense, site.input_shape))
+            timed[key] = costs[site.name] = timed.get(key) or _latencies(site, methods, timer)
         advance()
     return Prices.of(costs)

@@ -1,13 +1,15 @@
 """The account of a compression, as `compression.json` stores it."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import BaseModel, Field
-from scipy.stats import binomtest, norm
-from torch import Tensor
 
 from pocketbench.stats import Speedup
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 REPORT_VERSION = 1
 
@@ -22,16 +24,22 @@ class Estimate(BaseModel):
     high: float
 
     @classmethod
-    def of_share(cls, hits: Tensor) -> Self:
+    def of_share(cls, hits: "Tensor") -> Self:
+        from scipy.stats import binomtest  # Slow to load, and reading a report needs none of it.
+
         low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
         return cls(value=100 * int(hits.sum()) / len(hits), low=100 * low, high=100 * high)
 
     @classmethod
-    def of_drop(cls, hits: Tensor, dense_hits: Tensor) -> Self:
+    def of_drop(cls, hits: "Tensor", dense_hits: "Tensor") -> Self:
         """Paired, since only samples on which the two differ count (Agresti and Min, 2005)."""
         lost, won = int((dense_hits & ~hits).sum()), int((hits & ~dense_hits).sum())
         count = len(hits) + 2
-        margin = norm.ppf(0.975) * (lost + won + 1 - (lost - won) ** 2 / count) ** 0.5 / count
+        margin = (
+            NormalDist().inv_cdf(0.975)
+            * (lost + won + 1 - (lost - won) ** 2 / count) ** 0.5
+            / count
+        )
         low, high = ((lost - won) / count + sign * margin for sign in (-1, 1))
         return cls(value=100 * (lost - won) / len(hits), low=100 * low, high=100 * high)
 

@@ -10,52 +10,43 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pocketbench.errors import PocketError
-from pocketbench.host import host_runner
 from pocketbench.jobs import interleaved_job
-from pocketbench.protocol import Job, ModelResult, ModelTask, TensorFile
+from pocketbench.protocol import Array, ModelTask, Result
 from pocketbench.runners import open_runner
 from pocketbench.stats import Rounds
 from pocketrank.backends.base import Backend, Precision
-from pocketrank.backends.processes import new_log
+from pocketrank.backends.processes import new_log, stop_processes
 from pocketrank.bundle.cases import real_cases
 from pocketrank.bundle.files import FileOrder, make_file
+from pocketrank.bundle.running import require_ran, run_file, write_input_set
 from pocketrank.capture.program import capture
-from pocketrank.compression.memory import return_memory
 from pocketrank.data.dataset import Batch
+from pocketrank.int8.samples import CHECKS
 from pocketrank.lowering.interface import Interface
+from pocketrank.memory import LARGE_MODEL_BYTES, return_memory
 from pocketrank.tune.choose import choose_plans
 
 RACE_ROUNDS = 24
 
 
-def _checked(results: list[ModelResult]) -> list[ModelResult]:
-    for result in results:
-        if result.error:
-            raise PocketError(f"An exported model does not run: {result.error}")
-    return results
-
-
-def _input_set(sample: Sequence[Tensor], folder: Path, number: int) -> list[TensorFile]:
-    return [
-        TensorFile.write(part.numpy(), folder, f"input_{number}_{place}.bin")
-        for place, part in enumerate(sample)
-    ]
-
-
 def file_outputs(format_name: str, paths: Sequence[Path], chunks: Iterable[Batch]) -> list[Tensor]:
     """Each file's first output for every sample, run one sample at a time on this machine."""
-    outputs: list[list[Tensor]] = [[] for _ in paths]
+    outputs: list[list[Array]] = [[] for _ in paths]
     for chunk in chunks:
-        with TemporaryDirectory(prefix="pocketrank-") as name:
-            folder, samples = Path(name), zip(*(part.split(1) for part in chunk), strict=True)
-            sets = [_input_set(sample, folder, number) for number, sample in enumerate(samples)]
-            tasks = [ModelTask(format=format_name, path=str(p), input_sets=sets) for p in paths]
-            results = _checked(host_runner().run(Job(models=tasks), folder).models)
-            for gathered, result in zip(outputs, results, strict=True):
-                arrays = [np.atleast_1d(files[0].read(folder)) for files in result.output_sets]
-                gathered.append(torch.from_numpy(np.concatenate(arrays)))
-    return [torch.cat(gathered) for gathered in outputs]
+        samples = list(zip(*(part.split(1) for part in chunk), strict=True))
+        for gathered, path in zip(outputs, paths, strict=True):
+            gathered += [np.atleast_1d(each[0]) for each in run_file(format_name, path, samples)]
+    return [torch.from_numpy(np.concatenate(gathered)) for gathered in outputs]
+
+
+@dataclass(frozen=True)
+class Race:
+    result: Result
+    hardware: str
+
+    @property
+    def rounds(self) -> list[Rounds]:
+        return [model.rounds_us for model in self.result.models]
 
 
 @dataclass
@@ -78,11 +69,12 @@ class Workbench:
     def export(self, model: nn.Module, precision: Precision, is_fitted: bool = True) -> Path:
         """No error is too large here: the caller measures it, or wants only time and size."""
         return_memory()
-        program = capture(model, self.example)
+        program = capture(model, self.example, is_ours=True)
         chosen = choose_plans(program, self.backend.target, "size", timer=None)
         plans = {layer: choice.plan for layer, choice in chosen.items()}
         samples = self.samples if is_fitted else self.samples[:2]
-        cases = real_cases(program, [self.example])
+        checks = samples[-CHECKS:] if precision == "int8" else []
+        cases = real_cases(program, checks or [self.example])
         order = FileOrder(
             self.backend,
             "model",
@@ -99,15 +91,22 @@ class Workbench:
         folder.mkdir()
         return folder / make_file(order, folder, self.log).path
 
+    def make_room(self) -> None:
+        """Idle converters hold gigabytes. For a small model they are not worth a restart."""
+        if sum(weight.nbytes for weight in self.dense.parameters()) > LARGE_MODEL_BYTES:
+            stop_processes()
+            return_memory()
+
     def dense_file(self, precision: Precision) -> Path:
         if precision not in self._dense_files:
             self._dense_files[precision] = self.export(self.dense, precision)
         return self._dense_files[precision]
 
-    def race(self, format_name: str, paths: Sequence[Path]) -> tuple[list[Rounds], str]:
-        """Interleaved timings on one thread, and the hardware that they were taken on."""
+    def race(self, format_name: str, paths: Sequence[Path]) -> Race:
+        """Interleaved timings on one thread."""
         with open_runner(self.device) as runner, TemporaryDirectory(prefix="pocketrank-") as name:
-            sets = [_input_set(self.example, Path(name), 0)]
+            sets = [write_input_set(self.example, Path(name), 0)]
             tasks = [ModelTask(format=format_name, path=str(p), input_sets=sets) for p in paths]
             result = runner.run(interleaved_job(tasks, 1, RACE_ROUNDS), Path(name))
-            return [model.rounds_us for model in _checked(result.models)], runner.name
+            require_ran(result.models)
+            return Race(result, runner.name)

@@ -33,6 +33,7 @@ def prepare(
     are_real: bool,
     format_name: str,
     is_fitted: bool = True,
+    static_error: float | None = None,
 ) -> tuple[GraphModule, Recipe, list[str]]:
     """Made-up samples would give wrong ranges, so without real ones the mode is dynamic."""
     module, notes = copy.deepcopy(lowered), []  # Its constants can be the user's own tensors.
@@ -41,6 +42,9 @@ def prepare(
     if format_name == "coreml":
         mode = "dynamic"
         notes.append("Weights are int8 per channel, and activations fp16.")
+    elif static_error:
+        mode = "dynamic"
+        notes.append(f"Dynamic int8, since static int8 had a relative error of {static_error:.2g}.")
     elif mode == "static" and not are_real:
         mode = "dynamic"
         notes.append("Dynamic int8. With calibration data it would be static, and convs faster.")

@@ -24,7 +24,7 @@ Group = tuple[Stage, ...]
 
 def _rounding_error(values: Tensor, peaks: Tensor) -> Tensor:
     steps = peaks.clamp_min(1e-30) / 127
-    return (values / steps).round() * steps - values
+    return (values / steps).round_().mul_(steps).sub_(values)
 
 
 def _measure(

@@ -5,14 +5,15 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from pocketrank.nn.linear import LowRankLinear
+from pocketrank.nn.linear import LowRankLinear, TTLinear
 from pocketrank.nn.recurrent import Recurrent
 
 
 class LowRankRecurrent(Recurrent):
     """One layer in one direction with an input matrix of low rank, or a dense one for no rank.
 
-    `kind` is lstm, gru, rnn_tanh or rnn_relu.
+    `kind` is lstm, gru, rnn_tanh or rnn_relu. With `train`, the arguments of a `TTLinear`, the
+    matrix is a tensor train.
     """
 
     def __init__(
@@ -22,12 +23,16 @@ class LowRankRecurrent(Recurrent):
         hidden_size: int,
         rank: int | None,
         batch_first: bool = False,
+        train: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         self.kind, self.batch_first = kind, batch_first
         self.input_size, self.hidden_size = input_size, hidden_size
         sizes = input_size, {"lstm": 4, "gru": 3}.get(kind, 1) * hidden_size
-        self.input_map = nn.Linear(*sizes) if rank is None else LowRankLinear(*sizes, rank)
+        if train:
+            self.input_map = TTLinear(**train)
+        else:
+            self.input_map = nn.Linear(*sizes) if rank is None else LowRankLinear(*sizes, rank)
         self.hidden_map = nn.Linear(hidden_size, sizes[1])
 
     @staticmethod
@@ -49,7 +54,7 @@ class LowRankRecurrent(Recurrent):
         return layer.train(dense.training)
 
     def factors(self) -> list[Tensor]:
-        return [weight for weight in self.input_map.parameters() if weight.ndim == 2]
+        return [weight for weight in self.input_map.parameters() if weight.ndim > 1]
 
     def dense_weight(self) -> Tensor:
         """The input matrix, as `weight_ih_l0` of the `torch.nn` layer."""
@@ -59,4 +64,5 @@ class LowRankRecurrent(Recurrent):
     def config(self) -> dict[str, Any]:
         names = ("kind", "input_size", "hidden_size", "batch_first")
         rank = getattr(self.input_map, "rank", None)
-        return {name: getattr(self, name) for name in names} | {"rank": rank}
+        train = {"train": self.input_map.config()} if isinstance(self.input_map, TTLinear) else {}
+        return {name: getattr(self, name) for name in names} | {"rank": rank} | train

@@ -34,7 +34,7 @@ def log_alpha_of(weight: Tensor, log_variance: Tensor) -> Tensor:
 
 
 def kl_of(log_alpha: Tensor) -> Tensor:
-    return K1 - K1 * torch.sigmoid(K2 + K3 * log_alpha) + 0.5 * F.softplus(-log_alpha)
+    return K1 - K1 * torch.sigmoid(K2 + K3 * log_alpha) + 0.5 * torch.log(1 + torch.exp(-log_alpha))
 
 
 def _log_variance_like(weight: Tensor) -> nn.Parameter:
@@ -73,7 +73,9 @@ class SparseVDLayer(VariationalLayer):
         # Local reparameterization: sample the outputs, which are normal too, not the weights.
         mean = apply(input, self.weight, self.bias)
         variance = apply(input.square(), self.log_alpha.exp() * self.weight.square(), None)
-        return mean + (variance.clamp_min(0) + 1e-8).sqrt() * torch.randn_like(mean)
+        # `randn_like` draws one number at a time for a channels-last tensor.
+        noise = torch.randn(mean.numel(), device=mean.device).as_strided(mean.shape, mean.stride())
+        return mean + (variance.clamp_min(0) + 1e-8).sqrt() * noise.to(mean.dtype)
 
 
 class SparseVDLinear(nn.Linear, SparseVDLayer):

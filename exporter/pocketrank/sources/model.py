@@ -1,4 +1,4 @@
-"""Resolves MODEL: `file.py:name`, `package.module:name`, a `.pt2` file, `timm:NAME`, `hf:NAME`."""
+"""Resolves the command line's MODEL, in any of its `FORMS`."""
 
 import importlib.util
 import sys
@@ -14,12 +14,12 @@ from torch import nn
 
 from pocketbench.errors import PocketError
 from pocketbench.manifest import ImageClassifier
+from pocketrank import hubs, saving
 from pocketrank.capture.reference import Arguments, Inputs, first_line
-from pocketrank.sources import hubs
 from pocketrank.sources.inputs import parse_input
 from pocketrank.sources.weights import load_weights
 
-FORMS = "file.py:name, package.module:name, a .pt2 file, timm:NAME or hf:NAME"
+FORMS = "file.py:name, package.module:name, FILE.pt2, FILE.safetensors, timm:NAME or hf:NAME"
 
 
 @dataclass(frozen=True)
@@ -67,11 +67,23 @@ def _from_code(location: str, name: str) -> tuple[nn.Module, Any]:
     return model, inputs
 
 
+def _from_saved(path: Path) -> tuple[nn.Module, Any]:
+    header = saving.header_of(path) or {}
+    if header.get("whole"):
+        return saving.load(path), None
+    if not header.get("source"):
+        raise PocketError(f"{path} holds no code. Name the model, and add --weights {path}.")
+    model, known = _resolve(header["source"], has_weights=True)
+    return saving.load(path, model), known
+
+
 def _resolve(spec: str, has_weights: bool) -> tuple[nn.Module, Any]:
     if spec.startswith("timm:"):
         return hubs.timm_model(spec.removeprefix("timm:"), pretrained=not has_weights), None
     if spec.startswith("hf:"):
         return hubs.hf_model(spec.removeprefix("hf:"))
+    if spec.lower().endswith(".safetensors"):
+        return _from_saved(_existing(spec))
     if spec.lower().endswith(".pt2"):
         program = torch.export.load(_existing(spec))
         arguments, options = program.example_inputs or (None, None)
@@ -92,7 +104,9 @@ def load_source(spec: str, inputs: Sequence[str] = (), weights: Path | None = No
         raise PocketError(
             f"Cannot load {spec}: {type(error).__name__}: {first_line(error)}"
         ) from error
-    if weights:
+    if weights and saving.header_of(weights):
+        model = saving.load(weights, model)
+    elif weights:
         is_wrapped = isinstance(model, hubs.TextModel | hubs.VisionModel)
         load_weights(model.get_submodule("model") if is_wrapped else model, weights)
     classifier = hubs.timm_classifier(model)

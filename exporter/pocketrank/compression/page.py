@@ -1,4 +1,4 @@
-"""Writes the HTML report of a benchmark, with what its bundles know about themselves."""
+"""Writes the HTML report of some timings, with what their bundles know about themselves."""
 
 from collections.abc import Iterable
 from pathlib import Path
