@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
 
-.PHONY: .venv demo test test-device lint benchmark
+.PHONY: .venv demo test test-device test-install lint benchmark
 
 demo: .venv/.product
 	$(BIN)/pocketrank demo
@@ -12,6 +12,9 @@ test: .venv
 
 test-device: .venv
 	$(BIN)/pytest tests_device
+
+test-install: .venv
+	$(BIN)/pytest -n 2 tests_install
 
 lint: .venv
 	$(BIN)/ruff check

@@ -3,29 +3,29 @@
 python benchmarks/mnist.py mnist.npz lenet300-vd|lenet5-vd|lenet5-sbp [--holdout]
 
 The file holds x_train, y_train, x_test and y_test. With --holdout, 10,000 training images stand in
-for the test set; settings are chosen that way. --trained FILE measures a saved model again.
+for the test set; settings are chosen that way. --no-measure only trains, and --trained FILE
+only measures.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 import typer
-from torch import Tensor, nn
+from torch import nn
 
 import pocketbench
 import pocketrank
+from mnist_training import Data, Stage, narrowed, train
 from pocketbench.engines import engine_class
 from pocketrank.backends import BACKENDS, processes
-from pocketrank.nn import SBPGate, kl_divergence, kl_warmup, to_sparse_vd
+from pocketrank.nn import SBPGate, to_sparse_vd
 
-Data = tuple[Tensor, Tensor]
-BATCH = 200
 HOLDOUT = 10_000
+TIMED_BATCH, RUNTIMES = 100, "executorch,litert,onnx"
 
 
 def lenet300() -> nn.Sequential:
@@ -44,26 +44,53 @@ def lenet5() -> nn.Sequential:
 def with_gates(model: nn.Sequential) -> nn.Sequential:
     """As in the paper, a gate's KL term grows with the FLOPs that its features cost."""
     layers = list(model)
-    for place, features, kl_weight in ((9, 500, 1), (7, 800, 1), (6, 50, 25), (3, 20, 150)):
+    for place, features, kl_weight in ((9, 500, 8), (7, 800, 2), (6, 50, 20), (3, 20, 100)):
         layers.insert(place, SBPGate(features, kl_weight=kl_weight))
     return nn.Sequential(*layers)
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The first stage trains the dense network."""
+
     paper: str
     build: Callable[[], nn.Sequential]
     make_variational: Callable[[nn.Sequential], nn.Sequential]
-    dense_epochs: int
-    epochs: int
-    kl_scale: float
+    stages: Sequence[Stage]
 
 
 RECIPES = {
-    "lenet300-vd": Recipe("1.92% error, 68x fewer weights", lenet300, to_sparse_vd, 10, 60, 1),
-    "lenet5-vd": Recipe("0.75% error, 280x fewer weights", lenet5, to_sparse_vd, 4, 30, 1),
+    "lenet300-vd": Recipe(
+        "1.92% error, 68x fewer weights",
+        lenet300,
+        to_sparse_vd,
+        [
+            Stage(5, rate=1.5e-3),
+            Stage(40, kl=1.3, rate=1.5e-3, warmup=0.15),
+            Stage(120, kl=2.1, rate=1.5e-3),
+            Stage(10),
+        ],
+    ),
+    "lenet5-vd": Recipe(
+        "0.75% error, 280x fewer weights",
+        lenet5,
+        to_sparse_vd,
+        [
+            Stage(1, rate=2e-3, batch=100, shifted_share=0),
+            Stage(30, kl=1.7, rate=2e-3, noise_rate=1e-2, warmup=0.1, batch=100, shifted_share=0),
+            Stage(90, kl=3.6, rate=2e-3, batch=100),
+            Stage(40, rate=3e-3),
+        ],
+    ),
     "lenet5-sbp": Recipe(
-        "0.86% error, 10.5x fewer FLOPs, 5.4x faster", lenet5, with_gates, 4, 20, 1
+        "0.86% error, 10.5x fewer FLOPs, 5.4x faster on a CPU",
+        lenet5,
+        with_gates,
+        [
+            Stage(2, rate=1.5e-3),
+            Stage(12, kl=3, rate=1.5e-3, noise_rate=1e-2, warmup=0.1),
+            Stage(40, rate=3e-3),
+        ],
     ),
 }
 
@@ -83,36 +110,16 @@ def load(path: Path, holdout: bool) -> tuple[Data, Data]:
     return (images[kept], labels[kept]), (images[held], labels[held])
 
 
-def train(model: nn.Module, data: Data, epochs: int, kl_scale: float, watch: Data | None) -> None:
-    images, labels = data
-    # The noise's parameters have much further to travel than the weights.
-    groups = [
-        {"params": [p for n, p in model.named_parameters() if n.endswith(names)], "lr": rate}
-        for names, rate in ((("weight", "bias"), 1.5e-3), (("sigma2", "sigma", "mu"), 1e-2))
-    ]
-    optimizer = torch.optim.Adam(groups, fused=True)
-    steps = epochs * (len(labels) // BATCH)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / steps)
-
-    @torch.compile
-    def loss(x: Tensor, y: Tensor, kl_weight: Tensor) -> Tensor:
-        return F.cross_entropy(model(x), y) + kl_weight * kl_divergence(model)
-
-    for epoch in range(epochs):
-        model.train()
-        for batch in torch.randperm(len(labels)).split(BATCH):
-            warmup = kl_warmup(schedule.last_epoch / steps, delay=0, ramp=0.1)
-            optimizer.zero_grad()
-            loss(
-                images[batch], labels[batch], torch.tensor(kl_scale * warmup / len(labels))
-            ).backward()
-            optimizer.step()
-            schedule.step()
-        if watch and epoch % 5 == 4:
-            with torch.no_grad():
-                error = (model.eval()(watch[0]).argmax(1) != watch[1]).float().mean()
-            kept = [int(layer.mask.sum()) for layer in model.modules() if hasattr(layer, "mask")]
-            print(f"epoch {epoch + 1}: {error:.2%} error, keeps {kept}", flush=True)
+def trained_model(recipe: Recipe, training: Data, watch: Data | None) -> nn.Sequential:
+    model = recipe.build().to(memory_format=torch.channels_last)
+    train(model, training, recipe.stages[0], watch)
+    model = recipe.make_variational(model)
+    train(model, training, recipe.stages[1], watch)
+    for number, stage in enumerate(recipe.stages[2:]):
+        torch.manual_seed(number)
+        with narrowed(model) as small:
+            train(small, training, stage, watch)
+    return model
 
 
 def report(model: nn.Module, test: Data, out: Path) -> None:
@@ -136,40 +143,43 @@ def report(model: nn.Module, test: Data, out: Path) -> None:
     print(f"{theirs / ours:.1f}x fewer FLOPs")
     for file in bundle.manifest.files:
         print(f"{file.path}: {file.bytes:,} bytes, {file.zipped_bytes:,} zipped")
-    for comparison in pocketbench.run(bundle)["comparisons"]:
-        if speedup := comparison["speedup"]:
-            print(
-                f"{comparison['format']}: {speedup['ratio']:.2f}x faster on {comparison['device']}"
-            )
+    batched = pocketrank.export(
+        model, (test[0][:TIMED_BATCH],), out.with_name(f"{out.name}-batch"), RUNTIMES
+    )
+    for size, timed in ((1, bundle), (TIMED_BATCH, batched)):
+        for comparison in pocketbench.run(timed)["comparisons"]:
+            if speedup := comparison["speedup"]:
+                print(
+                    f"batch of {size}, {comparison['format']}: {speedup['ratio']:.2f}x faster "
+                    f"({speedup['low']:.2f} to {speedup['high']:.2f}), "
+                    f"{comparison['model']['median_us']:.1f} µs on {comparison['device']}",
+                    *comparison["warnings"],
+                )
 
 
 def main(
     data: Path,
     network: str,
     holdout: bool = False,
-    epochs: int | None = None,
-    kl_scale: float | None = None,
     trained: Path | None = None,
+    measure: bool = True,
     out: Path = Path("build/mnist"),
 ) -> None:
     torch.manual_seed(0)
     torch.set_flush_denormal(True)  # Pruned weights decay into the slow range.
-    recipe = RECIPES[network]
-    recipe = replace(recipe, epochs=epochs or recipe.epochs, kl_scale=kl_scale or recipe.kl_scale)
+    recipe, started = RECIPES[network], perf_counter()
     training, test = load(data, holdout)
-    started, model = perf_counter(), recipe.build().to(memory_format=torch.channels_last)
     if trained:
-        model = recipe.make_variational(model)
+        model = recipe.make_variational(recipe.build())
         model.load_state_dict(torch.load(trained))
     else:
-        train(model, training, recipe.dense_epochs, 0, None)
-        model = recipe.make_variational(model)
-        train(model, training, recipe.epochs, recipe.kl_scale, test if holdout else None)
+        model = trained_model(recipe, training, test if holdout else None)
         out.mkdir(parents=True, exist_ok=True)
         torch.save(model.state_dict(), out / f"{network}.pt")
         print(f"Trained in {perf_counter() - started:.0f} s, and saved in {out}.")
-    print(f"The paper's {network}: {recipe.paper}.")
-    report(model, test, out / network)
+    if measure:
+        print(f"The paper's {network}: {recipe.paper}.")
+        report(model, test, out / network)
 
 
 if __name__ == "__main__":

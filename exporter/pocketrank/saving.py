@@ -31,7 +31,10 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], header: dict[str, Any]
     }
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch()
+        usual_mode = draft.stat().st_mode
         save_file(owned, draft, metadata)
+        draft.chmod(usual_mode)  # safetensors makes its files private.
         draft.replace(path)
     except (OSError, SafetensorError) as error:
         raise PocketError(f"Cannot write {path}: {error}") from error

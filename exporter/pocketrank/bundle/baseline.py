@@ -16,16 +16,23 @@ def unpruned(program: Program, model: nn.Module) -> Program:
 
 
 def dense_baseline(
-    program: Program, cases: list[Case], baseline: bool | nn.Module, notes: list[str]
+    program: Program,
+    whole: Program,
+    cases: list[Case],
+    baseline: bool | nn.Module,
+    notes: list[str],
 ) -> tuple[Program, list[Case]] | None:
-    """The program to export with every layer dense, and its answers. A note says why if none."""
+    """The program to export with every layer dense, and its answers. A note says why if none.
+
+    `whole` is the program before any pruning.
+    """
     if isinstance(baseline, nn.Module):
         program = unpruned(program, baseline)
         cases = [Case(case.inputs, program.reference(case.inputs)) for case in cases]
     elif not baseline:
         return None
     elif program.is_pruned:
-        program = unpruned(program, program.reference.module)
+        program = whole
     elif not program.factorized_layers:
         notes.append("No factorized layer was found, so the model is its own dense baseline.")
         return None

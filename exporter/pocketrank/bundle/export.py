@@ -17,7 +17,7 @@ from pocketbench.runners import open_runner
 from pocketrank.backends import processes
 from pocketrank.backends.base import Backend, Precision
 from pocketrank.backends.selection import select_backends
-from pocketrank.bundle.baseline import dense_baseline
+from pocketrank.bundle.baseline import dense_baseline, unpruned
 from pocketrank.bundle.cases import make_cases, real_cases
 from pocketrank.bundle.files import FileOrder
 from pocketrank.bundle.folder import staged
@@ -126,7 +126,8 @@ def export(
             progress("Reading the calibration data")
             samples, checks = int8_samples(calibration, program.reference, notes)
             cases = real_cases(program, checks)
-        dense = dense_baseline(program, cases, baseline, notes)
+        whole = unpruned(program, program.reference.module) if program.is_pruned else program
+        dense = dense_baseline(program, whole, cases, baseline, notes)
 
         progress("Loading the converters")
         wait(warming)  # Nothing else may run while candidates are timed.
@@ -170,7 +171,7 @@ def export(
             notes=notes,
         )
         if program.is_pruned:
-            record_pruning(manifest, program, draft)
+            record_pruning(manifest, program, whole, draft)
         if dense and dense[1] is not cases:
             manifest.dense_outputs = write_outputs(draft, "dense_output", dense[1], interface)
         (draft / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")

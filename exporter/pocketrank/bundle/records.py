@@ -16,7 +16,6 @@ from pocketbench.manifest import (
 )
 from pocketbench.protocol import TensorFile
 from pocketbench.table import duration_text
-from pocketrank.bundle.baseline import unpruned
 from pocketrank.bundle.cases import Case
 from pocketrank.bundle.files import output_names
 from pocketrank.bundle.folder import REFERENCE_FOLDER
@@ -82,8 +81,8 @@ def layer_records(
     ]
 
 
-def record_pruning(manifest: Manifest, program: Program, bundle: Path) -> None:
-    before, after = unpruned(program, program.reference.module).weights(), program.weights()
+def record_pruning(manifest: Manifest, program: Program, whole: Program, bundle: Path) -> None:
+    before, after = whole.weights(), program.weights()
     manifest.pruning = Pruning(
         weights_before=sum(weight.numel() for weight in before),
         weights_after=sum(weight.numel() for weight in after),

@@ -13,6 +13,7 @@ from pocketrank.capture.regions import ACTIVATIONS
 from pocketrank.capture.rules import BATCH_NORMS, is_reshape, named_arguments, op_name
 from pocketrank.capture.shapes import shape_of
 
+LAYERS = ("conv2d", "linear")
 POOLS = {"max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"}
 
 
@@ -68,6 +69,10 @@ def _passed_on(node: Node, layout: Layout, source: Node) -> Layout | None:
     return layout if name in POOLS and is_image else None
 
 
+def mixes_channels(node: Node) -> bool:
+    return op_name(node) in LAYERS and not is_depthwise(node)
+
+
 def channel_groups(nodes: list[Node], is_plain_weight: Callable[[Node], bool]) -> list[Group]:
     groups: dict[Node, Group] = {}
 
@@ -78,9 +83,8 @@ def channel_groups(nodes: list[Node], is_plain_weight: Callable[[Node], bool]) -
         tensors = [n for n in node.all_input_nodes if isinstance(n.meta.get("val"), Tensor | tuple)]
         varying = [operand for operand in tensors if not is_plain_weight(operand)]
         tracked = [operand for operand in varying if operand in groups]
-        is_layer = op_name(node) in ("conv2d", "linear") and not is_depthwise(node)
         try:
-            if is_layer and varying == [node.args[0]]:
+            if mixes_channels(node) and varying == [node.args[0]]:
                 shape = shape_of(node)
                 axis = len(shape) - (1 if op_name(node) == "linear" else 3)
                 for source in tracked:

@@ -8,20 +8,21 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
-from pocketrank.capture.channels import Group, Layout, channel_groups, is_depthwise
+from pocketrank.capture.channels import (
+    LAYERS,
+    Group,
+    Layout,
+    channel_groups,
+    is_depthwise,
+    mixes_channels,
+)
 from pocketrank.capture.constants import Constants
 from pocketrank.capture.rules import BATCH_NORMS, is_reshape, named_arguments, op_name
 from pocketrank.capture.shapes import at_batch, shape_of
 
-LAYERS = ("conv2d", "linear")
-
 
 def _along(vector: Tensor, axis: int, rank: int) -> Tensor:
     return vector.reshape(-1, *[1] * (rank - axis - 1))
-
-
-def _is_layer(node: Node) -> bool:
-    return op_name(node) in LAYERS and not is_depthwise(node)
 
 
 class _Pruner:
@@ -49,7 +50,7 @@ class _Pruner:
 
     def _probe(self, node: Node, layout: Layout, values: dict[Node, Any]) -> Any:
         """The node's value, with NaN wherever it depends on the model's input."""
-        if _is_layer(node):
+        if mixes_channels(node):
             shape = [at_batch(size, 1) for size in shape_of(node)]
             weight, bias = self.get(node, "weight"), self.get(node, "bias")
             fixed = torch.where(weight.flatten(1).any(1), nan, 0.0 if bias is None else bias)
@@ -136,7 +137,9 @@ class _Pruner:
         ):
             return
         (reader,) = gate.users
-        if not _is_layer(reader) or not self.is_plain_weight(named_arguments(reader)["weight"]):
+        if not mixes_channels(reader) or not self.is_plain_weight(
+            named_arguments(reader)["weight"]
+        ):
             return
         scale, weight = self.constants.value(factor), self.get(reader, "weight")
         is_per_channel = scale.numel() == weight.shape[1] and scale.dim() >= weight.dim() - 1
