@@ -78,7 +78,7 @@ RECIPES = {
         [
             Stage(1, rate=2e-3, batch=100, shifted_share=0),
             Stage(30, kl=1.7, rate=2e-3, noise_rate=1e-2, warmup=0.1, batch=100, shifted_share=0),
-            Stage(90, kl=3.6, rate=2e-3, batch=100),
+            Stage(90, kl=2.85, rate=2e-3, batch=100),
             Stage(40, rate=3e-3),
         ],
     ),

@@ -20,6 +20,17 @@ XNN = "executorch.backends.xnnpack"
 XNNPACK_MAX_RANK = 6
 CACHE_LINE = 64
 PORTABLE_MATMULS = {"aten::mm": 0, "aten::bmm": 0, "aten::addmm": 1}
+# The delegate's passes that matter only if an op's name holds one of these words.
+OCCASIONAL_PASSES = {
+    "ConvertToUpsampleBilinear2d": ("index",),
+    "ConvertToSDPAPass": ("softmax",),
+    "FuseBatchNormPass": ("batch_norm",),
+    "DecomposeBatchNorm": ("batch_norm",),
+    "DecomposeConcatenate": ("cat",),
+    "InsertPadQDQPass": ("quantize",),
+    "Conv1dUnsqueezePass": ("conv", "batch_norm"),
+    "PReLUReshapePass": ("prelu",),
+}
 
 
 def _load() -> None:
@@ -110,6 +121,20 @@ def _partitioner() -> Any:
     return RankAwarePartitioner()
 
 
+def _needed_passes(program: Any, passes: Any = None) -> Any:
+    """Each pass traces the graph again, and two first spend seconds exporting their patterns."""
+    from executorch.backends.xnnpack._passes import XNNPACKPassManager
+
+    manager = XNNPACKPassManager(program, passes)
+    names = " ".join(getattr(node.target, "__name__", "") for node in program.graph.nodes)
+    manager.passes = [
+        step
+        for step in manager.passes
+        if any(word in names for word in OCCASIONAL_PASSES.get(step.__name__, [""]))
+    ]
+    return manager
+
+
 def _convert(job: Conversion) -> None:
     from executorch.backends.xnnpack import xnnpack_preprocess
     from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
@@ -129,7 +154,11 @@ def _convert(job: Conversion) -> None:
         from pocketrank.int8.executorch import quantize
 
         exported = replace(job, module=quantize(exported, job.int8)).exported()
-    with patch.object(xnnpack_preprocess, "serialize_xnnpack_binary", tidy_and_serialize):
+    with patch.multiple(
+        xnnpack_preprocess,
+        serialize_xnnpack_binary=tidy_and_serialize,
+        XNNPACKPassManager=_needed_passes,
+    ):
         edge = to_edge_transform_and_lower(exported, partitioner=[_partitioner()])
     config = ExecutorchBackendConfig(memory_planning_pass=MemoryPlanningPass(alignment=CACHE_LINE))
     with job.path.open("wb") as stream:

@@ -7,6 +7,7 @@ conversions. They are plain subprocesses: multiprocessing would run the user's s
 
 import atexit
 import errno
+import gc
 import os
 import subprocess
 import sys
@@ -60,6 +61,7 @@ def full_disk_behind(error: BaseException | None) -> OSError | None:
 
 def serve(connection: Connection) -> None:
     """The child's loop. It ends when the parent does, since the pipe then closes."""
+    gc.set_threshold(100_000, 20, 100)  # Converters make millions of objects, and few cycles.
     while True:
         try:
             log, backend, task, arguments = connection.recv()

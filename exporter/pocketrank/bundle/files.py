@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 from torch import Tensor
+from torch.fx import config as fx_config
 
 from pocketbench.manifest import ModelFile, Role, TensorSpec, sha256, size_on_disk
 from pocketrank.backends.base import Backend, Contents, Conversion, Precision
@@ -70,6 +71,7 @@ def _pack(job: Conversion, parcel: Path) -> None:
 
 def _convert_and_read(backend: Backend, parcel: Path, path: Path) -> Contents:
     tidy = return_memory if parcel.stat().st_size > LARGE_MODEL_BYTES else int
+    fx_config.do_not_emit_stack_traces = True  # Of a generated graph, they say nothing.
     with torch.no_grad():
         backend.convert(torch.load(parcel, weights_only=False))  # Written a moment ago, by us.
     tidy()
