@@ -105,6 +105,10 @@ class HostRunner:
     def supports(self, format_name: str) -> bool:
         return FORMATS[format_name].runs_on_host
 
+    def stop_workers(self) -> None:
+        with self._lock:
+            self._workers.clear()
+
     def run(self, job: Job, folder: Path, *, fresh_process: bool = False) -> Result:
         for task in job.models:
             FORMATS[task.format].runtime_version()

@@ -205,3 +205,10 @@ def test_labels_may_be_the_models_class_names():
     assert class_numbers(["negative", "Positive", "1.0"], names).tolist() == [1, 0, 1]
     with pytest.raises(PocketError, match="'neg'"):
         class_numbers(["neg"], names)
+
+
+def test_a_row_of_totals_and_no_break_spaces(tmp_path):
+    path = tmp_path / "reviews.csv"
+    path.write_text("text,label\na\u00a0film,1\ndull,0\nTotal,1\n", encoding="utf-8")
+    table = read_texts(path, labelled=True)
+    assert (table.texts, table.labels) == (["a film", "dull"], ["1", "0"])

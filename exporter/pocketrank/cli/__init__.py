@@ -55,6 +55,7 @@ def main() -> None:
     # `--verbose` is the root's option, but people add it at the end of a command that failed.
     verbose = "--verbose" in sys.argv
     arguments = ["--verbose"] * verbose + [word for word in sys.argv[1:] if word != "--verbose"]
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     signal.signal(
         signal.SIGTERM, lambda number, _: sys.exit(128 + number)
     )  # Clean up, as for Ctrl-C.

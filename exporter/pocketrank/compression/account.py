@@ -110,6 +110,7 @@ def write_account(
     run: Compression, model: nn.Module, bundle: Bundle, evaluation: Dataset | None
 ) -> tuple[Report, Results]:
     settings, goal, target = run.settings, run.settings.goal, run.bench.backend.name
+    run.bench.make_room()
     attempted = _target_files(run, model, bundle)
     files, others = [(row, path) for row, path in attempted if path], _other_files(run, bundle)
     run.bench.make_room()

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pocketbench.host import host_runner
 from pocketbench.jobs import interleaved_job
 from pocketbench.protocol import Array, ModelTask, Result
 from pocketbench.runners import open_runner
@@ -92,9 +93,10 @@ class Workbench:
         return folder / make_file(order, folder, self.log).path
 
     def make_room(self) -> None:
-        """Idle converters hold gigabytes. For a small model they are not worth a restart."""
+        """Idle converters and runtimes hold gigabytes. For a small model they are not worth a restart."""
         if sum(weight.nbytes for weight in self.dense.parameters()) > LARGE_MODEL_BYTES:
             stop_processes()
+            host_runner().stop_workers()
             return_memory()
 
     def dense_file(self, precision: Precision) -> Path:

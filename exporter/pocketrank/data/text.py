@@ -31,7 +31,7 @@ def _content(path: Path) -> str:
         content = "\0"
     if "\0" in content:
         raise PocketError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return content
+    return content.replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _split(content: str, delimiter: str) -> Rows:
@@ -95,6 +95,8 @@ def read_texts(path: Path, labelled: bool) -> Texts:
             rows, width = [entry for entry in rows[place + 1 :] if entry[1] != row], len(row)
             break
         label = None
+    if rows and width > 1 and rows[-1][1][0].casefold() in ("total", "totals"):
+        rows.pop()  # A spreadsheet's last row, and no sample.
     if not rows:
         raise PocketError(f"{path} holds no text.")
     for line, row in rows:
