@@ -18,11 +18,15 @@ def _crop_and_flip(images: Tensor, generator: torch.Generator) -> Tensor:
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
+def are_images(batch: Batch) -> bool:
+    first = batch[0]
+    return len(batch) == 1 and first.ndim == 4 and first.shape[1] <= 4 and first.is_floating_point()
+
+
 def augmented(batch: Batch, generator: torch.Generator) -> Batch:
     """Images are cropped, flipped and often blended. Other inputs stay as they are."""
-    images = batch[0]
-    if len(batch) > 1 or images.ndim != 4 or images.shape[1] > 4 or not images.is_floating_point():
+    if not are_images(batch):
         return batch
-    images = _crop_and_flip(images, generator)
+    images = _crop_and_flip(batch[0], generator)
     blend = (0.7 * torch.rand(len(images), 1, 1, 1, generator=generator) - 0.2).clamp_min(0)
     return (images.lerp(images.roll(1, 0), blend.to(images)),)

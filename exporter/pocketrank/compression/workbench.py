@@ -93,7 +93,7 @@ class Workbench:
         return folder / make_file(order, folder, self.log).path
 
     def make_room(self) -> None:
-        """Idle converters and runtimes hold gigabytes. For a small model they are not worth a restart."""
+        """Idle converters and runtimes hold gigabytes. A small model is not worth a restart."""
         if sum(weight.nbytes for weight in self.dense.parameters()) > LARGE_MODEL_BYTES:
             stop_processes()
             host_runner().stop_workers()
