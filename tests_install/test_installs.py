@@ -48,9 +48,11 @@ def test_one_extra(origin, extra, tmp_path):
     export = [command, "export", "model.py:model", "--input", "1x512", "--out", "net"]
     shown = " ".join(run(*export).split())
     manifest = json.loads((tmp_path / "net/manifest.json").read_text())
-    assert [file["format"] for file in manifest["files"]] == [extra, extra]
-    assert shown.count("Run: pip install") == 3
-    for other in PACKAGES.keys() - {extra}:
+    # ExecuTorch itself depends on coremltools.
+    installed = [extra, "coreml"] if extra == "executorch" else [extra]
+    assert sorted(file["format"] for file in manifest["files"]) == sorted(2 * installed)
+    assert shown.count("Run: pip install") == len(PACKAGES) - len(installed)
+    for other in PACKAGES.keys() - installed:
         assert f'"{PACKAGES[other]}' in run(*export, "--to", other, status=1).partition("Run:")[2]
 
     run(command, "app", "ios" if extra == "coreml" else "android", "net", "--out", "App")

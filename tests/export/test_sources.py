@@ -1,5 +1,7 @@
 """Models, inputs and weights, as users name and save them."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -30,7 +32,7 @@ def test_shapes_as_people_type_them(shape, separator, frame, dtype):
     "text", ["", "1x", "1x0", "-1x3", "1.5", "1x3:complex", "99999x99999", "no.npy"]
 )
 def test_a_bad_input_is_named(text):
-    with pytest.raises(PocketError, match=text):
+    with pytest.raises(PocketError, match=re.escape(text or "''")):
         parse_input(text)
 
 
