@@ -39,7 +39,19 @@ def _cast(x, dtype):
     return x.half().float() if dtype == "fp16" else x.float() if dtype == "fp32" else x.long()
 
 
+def _scatter(data, indices, updates, axis, mode, validate_indices):
+    assert (axis, mode) == (0, "update")
+    return data.index_put((indices.long(),), updates)
+
+
 OPS = {
+    "less": lambda x, y: x < y,
+    "shape": lambda x: torch.tensor(x.shape),
+    "fill": lambda shape, value: torch.full(shape.tolist(), float(value)),
+    "scatter": _scatter,
+    "slice_by_size": lambda x, begin, size: x[
+        tuple(slice(at, None if n < 0 else at + n) for at, n in zip(begin, size, strict=True))
+    ],
     "add": lambda x, y: x + y,
     "sub": lambda x, y: x - y,
     "mul": lambda x, y: x * y,
@@ -51,7 +63,7 @@ OPS = {
     "relu": lambda x: x.relu(),
     "tanh": lambda x: x.tanh(),
     "sigmoid": lambda x: x.sigmoid(),
-    "concat": lambda values, axis, interleave: torch.cat(values, int(axis)),
+    "concat": lambda values, axis, interleave: torch.cat(torch.atleast_1d(values), int(axis)),
     "stack": lambda values, axis: torch.stack(values, int(axis)),
     "expand_dims": lambda x, axes: x.unsqueeze(int(axes)),
     "squeeze": lambda x, axes: x.squeeze(axes.tolist()),
@@ -74,6 +86,31 @@ def _constant(value):
     return tensor.float() if tensor.is_floating_point() else tensor
 
 
+def _run_block(block, values):
+    for op in block.operations:
+        if op.op_type == "while_loop":
+            results = _run_loop(op, values)
+        elif op.op_type == "const":
+            results = [_constant(op.outputs[0].val)]
+        elif op.op_type.startswith("constexpr"):
+            results = [_constant(op.materialized_val_inference())]
+        else:
+            results = [OPS[op.op_type](**tree_map(lambda var: values[var.name], dict(op.inputs)))]
+        values.update(zip((var.name for var in op.outputs), results, strict=True))
+    return [values[var.name] for var in block.outputs]
+
+
+def _run_loop(op, values):
+    def run(block, carried):
+        names = (var.name for var in block.inputs)
+        return _run_block(block, values | dict(zip(names, carried, strict=True)))
+
+    (condition, body), carried = op.blocks, [values[var.name] for var in op.loop_vars]
+    while run(condition, carried)[0]:
+        carried = run(body, carried)
+    return carried
+
+
 def run_coreml(path, inputs):
     import coremltools
     from coremltools.converters.mil.frontend.milproto.load import load
@@ -82,12 +119,5 @@ def run_coreml(path, inputs):
     weights = path / "Data/com.apple.CoreML/weights"
     function = load(spec, spec.specificationVersion, str(weights)).functions["main"]
     values = dict(zip((entry.name for entry in spec.description.input), inputs, strict=True))
-    for op in function.operations:
-        if op.op_type == "const":
-            result = _constant(op.outputs[0].val)
-        elif op.op_type.startswith("constexpr"):
-            result = _constant(op.materialized_val_inference())
-        else:
-            result = OPS[op.op_type](**tree_map(lambda var: values[var.name], dict(op.inputs)))
-        values[op.outputs[0].name] = result
+    _run_block(function, values)
     return [values[entry.name] for entry in spec.description.output]

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.utils.rnn import pack_sequence
 
 import pocketrank
-from checks import assert_close, assert_matches, run_file
+from checks import assert_close, assert_matches, contents, run_file
 from models import Parallel, randomized
 from pocketrank.nn import TTGRU, TTLSTM, TTRNN, StreamingStep
 
@@ -79,3 +79,24 @@ def test_streaming_equals_the_whole_sequence_in_every_format(tmp_path):
             outputs.append(output)
         expected = run_file(file.format, whole.file(file.format), clips)[:3]
         assert_close([torch.stack(outputs, 1), *state], expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "tolerance"),
+    [
+        ({}, 1e-4),
+        ({"dynamic_batch": True}, 1e-4),
+        ({"precision": "fp16"}, 2e-2),
+        ({"precision": "int8"}, 5e-2),
+    ],
+)
+def test_core_ml_loops_over_a_long_sequence(options, tolerance, tmp_path):
+    layers = [with_dense_twin(kind, batch_first=True)[0] for kind in PAIRS]
+    relu = with_dense_twin(TTRNN, bias=False, nonlinearity="relu", batch_first=True)[0]
+    model, clips = Parallel([*layers, relu]), [torch.randn(2, 100, 12) for _ in range(4)]
+    bundle = pocketrank.export(model, clips, tmp_path, ["coreml"], baseline=False, **options)
+    batch = 3 if "dynamic_batch" in options else 2
+    unseen = [torch.randn(batch, 100, 12) for _ in clips]
+    assert_matches(bundle, model, unseen, ["coreml"], tolerance)
+    names = [op.name for op in contents(bundle, bundle.manifest.files[0]).ops]
+    assert names.count("while_loop") == 4

@@ -75,11 +75,12 @@ def _source(job: Conversion) -> dict[str, Any]:
     import coremltools as ct
     import torch
 
-    from pocketrank.lowering.recurrence import KINDS, unroll, use_loops
+    from pocketrank.backends.coreml_loop import loop
+    from pocketrank.lowering.recurrence import KINDS, use_loops
 
     _rename_unknown_ops(job.module)
     _separate_outputs(job.module)
-    use_loops(job.module, unroll, keep_native=True)
+    use_loops(job.module, loop, keep_native=True)
     if not any(node.target in KINDS for node in job.module.graph.nodes):
         return {"model": job.exported().run_decompositions({})}
     # coremltools turns recurrent layers into its own ops from TorchScript only.
@@ -114,6 +115,7 @@ def _write(job: Conversion) -> None:
         from pocketrank.int8.coreml import quantize
 
         model = quantize(model, job.int8)
+    model._mil_program = None  # Or it adds a debugging map for ExecuTorch, which fails on a loop.
     model.save(str(job.path))
 
 

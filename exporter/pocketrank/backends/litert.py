@@ -6,6 +6,7 @@ from math import prod
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 from pocketbench.manifest import TensorSpec
 from pocketrank.backends.base import Backend, Contents, Conversion, FileOp
@@ -62,9 +63,16 @@ def _loop() -> Any:
     return recur
 
 
-def _convert(job: Conversion) -> None:
+def _write(module: Any, example: list[Any], path: Path) -> None:
     import litert_torch
+    from litert_torch.backend import debuginfo
 
+    # Tensors would be named after the tracer's own classes, at over 100 bytes each.
+    with patch.object(debuginfo, "build_mlir_debuginfo", lambda node: node.name):
+        litert_torch.convert(module, tuple(example)).export(str(path))
+
+
+def _convert(job: Conversion) -> None:
     from pocketrank.backends import litert_batch
     from pocketrank.capture.batch import with_batch
     from pocketrank.lowering.recurrence import use_loops
@@ -73,11 +81,10 @@ def _convert(job: Conversion) -> None:
     if any(job.batched):
         paths = [job.path.with_stem(f"batch{batch}") for batch in litert_batch.BATCHES]
         for batch, path in zip(litert_batch.BATCHES, paths, strict=True):
-            example = with_batch(job.example, job.batched, batch)
-            litert_torch.convert(job.module, tuple(example)).export(str(path))
+            _write(job.module, with_batch(job.example, job.batched, batch), path)
         litert_batch.merge_batches(paths, job.path)
     else:
-        litert_torch.convert(job.module, tuple(job.example)).export(str(job.path))
+        _write(job.module, job.example, job.path)
     if job.path.stat().st_size > LARGE_MODEL_BYTES:
         job.module.to("meta")  # What follows works on the file alone.
         return_memory()

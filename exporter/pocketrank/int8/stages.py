@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Interpreter, Node
 
+from pocketrank.nn.cells import TORCH_MATH, unrolled
+
 aten = torch.ops.aten
 
 
@@ -63,5 +65,10 @@ def run_watching(
     class Watching(Interpreter):
         def run_node(self, n: Node) -> Any:
             return watch(n, super().run_node(n))
+
+        def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            if target is torch.ops.pocketrank.recur.default:  # As one op, it has no gradient.
+                return unrolled(TORCH_MATH, *args)
+            return super().call_function(target, args, kwargs)
 
     return list(Watching(module).run(*(tensor.clone() for tensor in inputs)))
