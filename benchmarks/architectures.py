@@ -1,6 +1,7 @@
 """Exports other people's architectures, dense and factorized, and prints what each format did.
 
 python benchmarks/architectures.py [--only resnet18,vit_tiny] [--to litert,onnx]
+    [--precision int8] [--dynamic-batch]
 
 The weights are random, so nothing is downloaded.
 """
@@ -91,15 +92,17 @@ def settle(model: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
     model.eval()
 
 
-def row(name: str, factorized: bool, to: list[str], out: Path) -> str:
+def row(name: str, factorized: bool, to: list[str], out: Path, **options: Any) -> str:
     torch.manual_seed(0)
     model, inputs = ARCHITECTURES[name]()
     with torch.no_grad():
         swapped = factorize(model) if factorized else 0
         settle(model, inputs)
-    started = perf_counter()
+    started, options = perf_counter(), options | {"baseline": False, "tune": False}
+    if options["precision"] == "int8" and inputs[0].is_floating_point():
+        options["calibration"] = [torch.randn(32, *inputs[0].shape[1:])]
     try:
-        manifest = pocketrank.export(model, inputs, out, to, baseline=False, tune=False).manifest
+        manifest = pocketrank.export(model, inputs, out, to, **options).manifest
     except pocketrank.PartialExport as partial_export:
         manifest = partial_export.bundle.manifest
     except pocketrank.PocketError as error:
@@ -114,13 +117,19 @@ def row(name: str, factorized: bool, to: list[str], out: Path) -> str:
     )
 
 
-def main(only: str = "", to: str = ",".join(FORMATS), dense: bool = True) -> None:
-    formats = to.split(",")
+def main(
+    only: str = "",
+    to: str = ",".join(FORMATS),
+    dense: bool = True,
+    precision: str = "fp32",
+    dynamic_batch: bool = False,
+) -> None:
+    formats, options = to.split(","), {"precision": precision, "dynamic_batch": dynamic_batch}
     titles = " | ".join(FORMATS[name].title for name in formats)
     print(f"| model | layers found | {titles} | seconds |\n{'| --- ' * (len(formats) + 3)}|")
     for name in only.split(",") if only else ARCHITECTURES:
         for factorized in (False, True) if dense else (True,):
-            print(row(name, factorized, formats, Path("build/architecture")), flush=True)
+            print(row(name, factorized, formats, Path("build/architecture"), **options), flush=True)
 
 
 if __name__ == "__main__":

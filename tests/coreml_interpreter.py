@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from torch.nn import functional
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
 
 def _conv(x, weight, strides, pad_type, pad, dilations, groups, bias=None):
@@ -44,7 +44,22 @@ def _scatter(data, indices, updates, axis, mode, validate_indices):
     return data.index_put((indices.long(),), updates)
 
 
+def _lstm(x, initial_h, initial_c, weight_ih, weight_hh, bias, direction, **_activations):
+    assert direction == "forward"
+    hidden, cell, outputs = initial_h, initial_c, []
+    for row in x:
+        gates = functional.linear(row, weight_ih, bias) + functional.linear(hidden, weight_hh)
+        entering, kept, leaving, candidate = gates.chunk(4, 1)
+        cell = kept.sigmoid() * cell + entering.sigmoid() * candidate.tanh()
+        hidden = leaving.sigmoid() * cell.tanh()
+        outputs.append(hidden)
+    return torch.stack(outputs), hidden, cell
+
+
 OPS = {
+    "lstm": _lstm,
+    "reverse": lambda x, axes: x.flip(axes.tolist()),
+    "split": lambda x, split_sizes, axis: x.split(split_sizes.tolist(), int(axis)),
     "less": lambda x, y: x < y,
     "shape": lambda x: torch.tensor(x.shape),
     "fill": lambda shape, value: torch.full(shape.tolist(), float(value)),
@@ -95,7 +110,8 @@ def _run_block(block, values):
         elif op.op_type.startswith("constexpr"):
             results = [_constant(op.materialized_val_inference())]
         else:
-            results = [OPS[op.op_type](**tree_map(lambda var: values[var.name], dict(op.inputs)))]
+            operands = tree_map(lambda var: values[var.name], dict(op.inputs))
+            results = tree_leaves(OPS[op.op_type](**operands))
         values.update(zip((var.name for var in op.outputs), results, strict=True))
     return [values[var.name] for var in block.outputs]
 

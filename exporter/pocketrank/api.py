@@ -10,7 +10,7 @@ from pocketrank.capture.program import capture
 from pocketrank.capture.reference import Inputs, Model
 from pocketrank.lowering.interface import Interface
 from pocketrank.lowering.model import Lowered, lower_program
-from pocketrank.lowering.recurrence import unroll, use_loops
+from pocketrank.lowering.recurrence import KINDS, unroll, use_loops
 from pocketrank.plan.search import Preference
 from pocketrank.tune.choose import choose_plans
 from pocketrank.tune.timer import Timer
@@ -33,5 +33,5 @@ def lower(
     choices = choose_plans(program, backend.target, prefer, timer)
     plans = {layer: choice.plan for layer, choice in choices.items()}
     graph = lower_program(program, plans, Interface())
-    use_loops(graph, unroll, keep_native=True)
+    use_loops(graph, unroll, native=KINDS.values())
     return Lowered(graph, program).eval()

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import pocketrank
-from checks import FORMATS, assert_close, run_file
+from checks import FORMATS, assert_close, contents, run_file
 from pocketbench.host import host_runner
 from pocketrank import PocketError
 from pocketrank.backends import BACKENDS
@@ -160,3 +160,15 @@ def test_a_conv_kernel_over_32_mib(tmp_path):
     bundle = pocketrank.export(model, image, tmp_path, "litert", "int8")
     assert bundle.manifest.file("litert").bytes < 1.1 * model.weight.numel()
     assert_close(run_file("litert", bundle.file("litert"), [image]), model(image), 0.05)
+
+
+def test_stages_with_equal_biases_are_all_quantized(tmp_path):
+    model = nn.Sequential(CPConv2d(4, 16, 3, 8), nn.ReLU(), CPConv2d(16, 16, 3, 8))
+    for layer in model[::2]:
+        nn.init.zeros_(layer.bias)
+    images = torch.randn(24, 4, 8, 8)
+    bundle = pocketrank.export(
+        model, images[:1], tmp_path, "executorch", "int8", calibration=[images], tune=False
+    )
+    names = [op.name for op in contents(bundle, bundle.manifest.file("executorch")).ops]
+    assert names.count("XNNConvert") == 2  # On the way in, and on the way out.

@@ -8,9 +8,9 @@ from torch import nn
 from torch.nn.utils.rnn import pack_sequence
 
 import pocketrank
-from checks import assert_close, assert_matches, contents, run_file
+from checks import FORMATS, assert_close, assert_matches, contents, run_file
 from models import Parallel, randomized
-from pocketrank.nn import TTGRU, TTLSTM, TTRNN, StreamingStep
+from pocketrank.nn import TTGRU, TTLSTM, TTRNN, StreamingStep, TTEmbedding
 
 PAIRS = {TTLSTM: nn.LSTM, TTGRU: nn.GRU, TTRNN: nn.RNN}
 
@@ -100,3 +100,36 @@ def test_core_ml_loops_over_a_long_sequence(options, tolerance, tmp_path):
     assert_matches(bundle, model, unseen, ["coreml"], tolerance)
     names = [op.name for op in contents(bundle, bundle.manifest.files[0]).ops]
     assert names.count("while_loop") == 4
+
+
+class Tagger(nn.Module):
+    """An embedding's index arithmetic, then every kind of loop."""
+
+    def __init__(self):
+        super().__init__()
+        self.table = TTEmbedding.from_dense(nn.Embedding(200, 12), 4)
+        self.ours = TTGRU((3, 4), (4, 6), 3, batch_first=True)
+        self.lstm = nn.LSTM(24, 24, batch_first=True)
+        self.rnn = nn.RNN(24, 8, batch_first=True, bidirectional=True)
+
+    def forward(self, ids):
+        return self.rnn(self.lstm(self.ours(self.table(ids))[0])[0])[0]
+
+
+@pytest.mark.parametrize("format_name", FORMATS)
+def test_recurrent_layers_in_int8(format_name, tmp_path):
+    model, ids = Tagger().eval(), torch.randint(200, (2, 1, 40))
+    bundle = pocketrank.export(
+        model, (ids[0],), tmp_path, [format_name], "int8", baseline=False, tune=False
+    )
+    assert_matches(bundle, model, [ids[1]], [format_name], 0.05)
+
+
+@pytest.mark.parametrize("format_name", FORMATS)
+def test_recurrent_layers_with_a_dynamic_batch(format_name, tmp_path):
+    model, options = Tagger().eval(), {"baseline": False, "dynamic_batch": True, "tune": False}
+    bundle = pocketrank.export(
+        model, torch.randint(200, (1, 9)), tmp_path, [format_name], **options
+    )
+    for batch in (1, 5):
+        assert_matches(bundle, model, [torch.randint(200, (batch, 9))], [format_name])

@@ -42,16 +42,14 @@ class Conversion:
 
         return tuple(batch_shapes(self.example, self.batched)) if any(self.batched) else None
 
-    def traceable_example(self) -> tuple["Tensor", ...]:
-        from pocketrank.capture.batch import at_least_two
-
-        return tuple(at_least_two(self.example, self.batched))
-
     def exported(self) -> "ExportedProgram":
         import torch
 
-        example, shapes = self.traceable_example(), self.dynamic_shapes()
-        return torch.export.export(self.module, example, dynamic_shapes=shapes)
+        from pocketrank.capture.batch import at_least_two, exact_remainders
+
+        example = tuple(at_least_two(self.example, self.batched))
+        with exact_remainders():
+            return torch.export.export(self.module, example, dynamic_shapes=self.dynamic_shapes())
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,10 @@ def _load() -> None:
     finally:
         for name in hidden:
             del sys.modules[name]
+    from coremltools.converters.mil.frontend.torch import ops, torch_op_registry
+
+    # A slice that keeps everything is traced as this op, which coremltools lacks.
+    torch_op_registry.register_torch_op(ops.noop, torch_alias=["alias"], override=True)
 
 
 def _rename_unknown_ops(module: Any) -> None:
@@ -80,17 +84,18 @@ def _source(job: Conversion) -> dict[str, Any]:
 
     _rename_unknown_ops(job.module)
     _separate_outputs(job.module)
-    use_loops(job.module, loop, keep_native=True)
-    if not any(node.target in KINDS for node in job.module.graph.nodes):
-        return {"model": job.exported().run_decompositions({})}
-    # coremltools turns recurrent layers into its own ops from TorchScript only.
-    inputs = []
-    shapes = job.dynamic_shapes() or [None] * len(job.example)
-    for name, tensor, dynamic in zip(job.input_names, job.example, shapes, strict=True):
-        batch = [ct.RangeDim(1, dynamic[0].max)] if dynamic else []
-        shape = [*batch, *tensor.shape[len(batch) :]]
-        inputs.append(ct.TensorType(name, shape, tensor.numpy().dtype.type))
-    return {"model": torch.jit.trace(job.module, job.traceable_example()), "inputs": inputs}
+    # coremltools writes its LSTM op from TorchScript only, whose trace fixes the state's batch.
+    is_fixed = not any(job.batched)
+    use_loops(job.module, loop, native=["lstm"] if is_fixed else [])
+    exported = job.exported()
+    if not (is_fixed and any(node.target in KINDS for node in job.module.graph.nodes)):
+        return {"model": exported.run_decompositions({})}
+    inputs = [
+        ct.TensorType(name, tensor.shape, tensor.numpy().dtype.type)
+        for name, tensor in zip(job.input_names, job.example, strict=True)
+    ]
+    script = torch.jit.trace(exported.module(check_guards=False), tuple(job.example))
+    return {"model": script, "inputs": inputs}
 
 
 def _write(job: Conversion) -> None:

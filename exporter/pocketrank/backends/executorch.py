@@ -140,20 +140,23 @@ def _convert(job: Conversion) -> None:
     from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
     from executorch.exir.passes import MemoryPlanningPass
 
-    from pocketrank.lowering.recurrence import scan, use_loops
+    from pocketrank.lowering.recurrence import scan, unroll, use_loops
+    from pocketrank.nn.cells import recur
 
-    use_loops(job.module, scan)
     serialize = xnnpack_preprocess.serialize_xnnpack_binary
 
     def tidy_and_serialize(graph: Any, data: bytearray) -> Any:
         _cancel_transposes(graph)
         return serialize(graph, data)
 
-    exported = (_in_fp16(job) if job.precision == "fp16" else job).exported()
     if job.int8:
         from pocketrank.int8.executorch import quantize
 
-        exported = replace(job, module=quantize(exported, job.int8)).exported()
+        use_loops(job.module, recur)  # A scan cannot be traced a second time.
+        job = replace(job, module=quantize(job.exported(), job.int8))
+    # The runtime does not resize the state that a scan carries.
+    use_loops(job.module, unroll if any(job.batched) else scan)
+    exported = (_in_fp16(job) if job.precision == "fp16" else job).exported()
     with patch.multiple(
         xnnpack_preprocess,
         serialize_xnnpack_binary=tidy_and_serialize,

@@ -15,10 +15,19 @@ from pocketbench.errors import PocketError
 BATCHES = (11, 13)
 # For each operand that may depend on the batch, the value that means "whatever there is".
 OPEN_ENDED = {("RESHAPE", 1): -1, ("SLICE", 2): -1, ("STRIDED_SLICE", 2): 2**31 - 1}
+BROADCASTING = {"ADD", "SUB", "MUL", "DIV"}
 
 
 def _refusal(cause: str) -> PocketError:
     return PocketError(f"LiteRT cannot have a dynamic batch here: {cause}. Export a fixed one.")
+
+
+def _one_sample(constants: list[Any], shapes: list[Any]) -> Any:
+    """What the constants repeat along the batch, as bytes by element, if that is all they do."""
+    arrays = [data.reshape(*shape, -1) for data, shape in zip(constants, shapes, strict=True)]
+    sizes = zip(*shapes, strict=True)
+    first = arrays[0][tuple(slice(None if ours == theirs else 1) for ours, theirs in sizes)]
+    return first if all((array == first).all() for array in arrays) else None
 
 
 def _open_operand(models: list[Any], operators: tuple[Any, ...], name: str, place: int) -> None:
@@ -28,13 +37,20 @@ def _open_operand(models: list[Any], operators: tuple[Any, ...], name: str, plac
     ours, theirs = (m.buffers[t.buffer].data for m, t in zip(models, tensors, strict=True))
     if ours is None or np.array_equal(ours, theirs):
         return
-    if (name, place) not in OPEN_ENDED:
+    constants, opened = [np.frombuffer(bytes(data), np.uint8) for data in (ours, theirs)], None
+    if (name, place) in OPEN_ENDED:
+        ours, theirs = (data.view(np.int32) for data in constants)
+        opened = np.where(ours == theirs, ours, OPEN_ENDED[name, place]).astype(np.int32)
+        opened = opened[:, None].view(np.uint8)
+    elif name in BROADCASTING:
+        opened = _one_sample(constants, [tensor.shape for tensor in tensors])
+    if opened is None:
         raise _refusal(f"its {name} operation needs the batch size as a constant")
-    ours, theirs = (np.frombuffer(bytes(data), np.int32) for data in (ours, theirs))
-    opened = np.where(ours == theirs, ours, OPEN_ENDED[name, place]).astype(np.int32)
     # The tensor and its buffer may be shared with an operation that needs another value.
-    model, buffer = models[0], type(models[0].buffers[0])(data=opened.view(np.uint8))
-    tensor = type(tensors[0])(shape=[len(opened)], type=tensors[0].type, buffer=len(model.buffers))
+    model, buffer = models[0], type(models[0].buffers[0])(data=opened.ravel())
+    tensor = type(tensors[0])(
+        shape=opened.shape[:-1], type=tensors[0].type, buffer=len(model.buffers)
+    )
     model.buffers.append(buffer)
     model.subgraphs[0].tensors.append(tensor)
     inputs = list(operators[0].inputs)

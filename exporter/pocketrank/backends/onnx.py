@@ -48,9 +48,9 @@ def _convert(job: Conversion) -> None:
     import torch
     from onnx_ir.passes import common as passes
 
-    from pocketrank.lowering.recurrence import scan, use_loops
+    from pocketrank.lowering.recurrence import KINDS, scan, use_loops
 
-    use_loops(job.module, scan, keep_native=True)
+    use_loops(job.module, scan, native=KINDS.values())
     program = torch.onnx.export(
         job.exported(),
         input_names=job.input_names,

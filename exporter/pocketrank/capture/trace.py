@@ -16,7 +16,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from pocketbench.errors import PocketError
 from pocketrank.capture.adapters import adapted
-from pocketrank.capture.batch import at_least_two, batch_shapes
+from pocketrank.capture.batch import at_least_two, batch_shapes, exact_remainders
 from pocketrank.capture.reference import Reference, first_line
 from pocketrank.capture.rules import named_arguments, op_name
 
@@ -68,6 +68,7 @@ def _export(reference: Reference, batched: list[bool]) -> ExportedProgram:
             adapted(reference.module),
             redirect_stderr(io.StringIO()),
             opt_einsum.flags(enabled=not any(batched)),
+            exact_remainders(),
         ):
             program = torch.export.export(
                 reference.module, arguments, options, dynamic_shapes=shapes

@@ -11,7 +11,9 @@ def quantize(model: Any, recipe: Recipe) -> Any:
     config = optimize.OptimizationConfig(
         optimize.OpLinearQuantizerConfig(granularity="per_channel", weight_threshold=512)
     )
-    for name, weight in optimize.get_weights_metadata(model, weight_threshold=512).items():
-        if recipe.keeps_float(weight.val, tolerance=1e-3):
-            config.set_op_name(name, None)
+    # The public `get_weights_metadata` fails on a constant that is concatenated or looped over.
+    for constant in model._mil_program.find_ops(op_type="const"):
+        value = constant.outputs[0]
+        if value.rank > 1 and recipe.keeps_float(value.val, tolerance=1e-3):
+            config.set_op_name(constant.name, None)
     return optimize.linear_quantize_weights(model, config)

@@ -11,9 +11,21 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from pocketrank.int8.recipe import Recipe
 
+aten = torch.ops.aten
+_WITH_SCALAR = {aten.add.Tensor: aten.add.Scalar, aten.mul.Tensor: aten.mul.Scalar}
+
+
+def _shield_integers(module: GraphModule) -> None:
+    """The quantizer turns these operations' scalars into floats, even in an index."""
+    for node in module.graph.nodes:
+        is_integer = node.target in _WITH_SCALAR and not node.meta["val"].is_floating_point()
+        if is_integer and isinstance(node.args[1], int):
+            node.target = _WITH_SCALAR[node.target]
+
 
 def quantize(program: ExportedProgram, recipe: Recipe) -> GraphModule:
     module = program.module(check_guards=False)
+    _shield_integers(module)
     is_dynamic = recipe.mode == "dynamic"
 
     def is_wanted(node: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Merges batch norms into convs, so that the weights studied are those that get quantized."""
+"""Settles each stage's constants, so that the weights studied are those that get quantized."""
 
 from typing import Any
 
@@ -15,6 +15,14 @@ def _eval_norm(node: Any) -> tuple[Node, float] | None:
     if node.target is aten._native_batch_norm_legit_no_training.default and len(node.users) == 1:
         return next(iter(node.users)), node.args[6]
     return None
+
+
+def _drop_unread(module: GraphModule) -> None:
+    module.graph.eliminate_dead_code()
+    read = {node.target for node in module.graph.find_nodes(op="get_attr")}
+    for name in [name for name, _ in module.named_buffers(recurse=False) if name not in read]:
+        delattr(module, name)
+    module.recompile()
 
 
 def fold_norms(module: GraphModule) -> None:
@@ -36,8 +44,15 @@ def fold_norms(module: GraphModule) -> None:
         with graph.inserting_before(stage.node):
             stage.node.args = (stage.source, *map(graph.get_attr, names), *stage.node.args[3:])
         result.replace_all_uses_with(stage.node)
-    graph.eliminate_dead_code()
-    read = {node.target for node in graph.find_nodes(op="get_attr")}
-    for name in [name for name, _ in module.named_buffers(recurse=False) if name not in read]:
-        delattr(module, name)
-    module.recompile()
+    _drop_unread(module)
+
+
+def separate_biases(module: GraphModule) -> None:
+    """Equal biases are stored once, but in int8 each has its own stage's scale."""
+    for stage in find_stages(module).values():
+        if stage.bias is not None and not stage.owns_weights:
+            name = f"{stage.node.name}_own_bias"
+            module.register_buffer(name, stage.bias.clone())
+            with module.graph.inserting_before(stage.node):
+                stage.node.update_arg(2, module.graph.get_attr(name))
+    _drop_unread(module)

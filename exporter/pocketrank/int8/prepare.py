@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.fx import GraphModule
 
-from pocketrank.int8.fold import fold_norms
+from pocketrank.int8.fold import fold_norms, separate_biases
 from pocketrank.int8.rebalance import rebalance
 from pocketrank.int8.recipe import Fingerprint, Mode, Recipe
 from pocketrank.int8.sensitive import sensitive_stages
@@ -38,6 +38,7 @@ def prepare(
     """Made-up samples would give wrong ranges, so without real ones the mode is dynamic."""
     module, notes = copy.deepcopy(lowered), []  # Its constants can be the user's own tensors.
     fold_norms(module)
+    separate_biases(module)
     mode = suitable_mode([node.target for node in module.graph.nodes])
     if format_name == "coreml":
         mode = "dynamic"

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
@@ -18,6 +19,15 @@ from pocketrank.lowering.interface import Interface
 from pocketrank.lowering.layer import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, emit_layer
 from pocketrank.plan.ops import Shape
 from pocketrank.plan.plan import Plan
+
+_SPELLINGS = {
+    # Its input may no longer be contiguous.
+    aten.view.default: aten.reshape.default,
+    # Unpickling traces a graph again, which these ATen forms refuse if a size is dynamic.
+    aten.zeros.default: torch.zeros,
+    aten.ones.default: torch.ones,
+    aten.full.default: torch.full,
+}
 
 
 def _target_shape(node: Node) -> Shape | None:
@@ -72,9 +82,7 @@ def lower_program(
         else:
             # Needed only by layers that are gone, a constant here is removed as dead code.
             value = builder.graph.node_copy(node, values.__getitem__)
-            value.meta = {}
-            if value.target is aten.view.default:
-                value.target = aten.reshape.default  # Its input may no longer be contiguous.
+            value.meta, value.target = {}, _SPELLINGS.get(value.target, value.target)
         if shape is not None:
             builder.shapes[value] = shape
         values[node] = value

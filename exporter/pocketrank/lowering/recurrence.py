@@ -4,7 +4,7 @@ ExecuTorch's and LiteRT's converters would trace every step, which takes minutes
 sequence. Each backend supplies its own loop.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -81,8 +81,8 @@ def scan(kind: str, projected: Tensor, first: Tensor, weight: Tensor, bias: Tens
 unroll: Loop = partial(unrolled, TORCH_MATH)
 
 
-def use_loops(module: GraphModule, loop: Loop, *, keep_native: bool = False) -> None:
-    """`keep_native` leaves torch.nn's layers to a converter that has ops of its own for them."""
+def use_loops(module: GraphModule, loop: Loop, native: Collection[str] = ()) -> None:
+    """torch.nn's layers of the `native` kinds are left to a converter that has ops for them."""
 
     def recurrence(kind: str, projected: Tensor, *rest: Tensor) -> Tensor:
         return (loop if len(projected) > MAX_UNROLLED_STEPS else unroll)(kind, projected, *rest)
@@ -90,7 +90,7 @@ def use_loops(module: GraphModule, loop: Loop, *, keep_native: bool = False) -> 
     for node in module.graph.nodes:
         if node.target is torch.ops.pocketrank.recur.default:
             node.target = recurrence
-        elif node.op == "call_function" and node.target in KINDS and not keep_native:
+        elif node.target in KINDS and KINDS[node.target] not in native:
             _, _, weights, has_bias, layers, _, _, bidirectional, _ = node.args
             # An LSTM with a projection has a fifth weight, and is left to the converter.
             if len(weights) == layers * (1 + bidirectional) * (4 if has_bias else 2):
