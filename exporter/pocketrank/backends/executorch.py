@@ -76,34 +76,6 @@ def _cancel_transposes(graph: Any) -> None:
             graph.xnodes.remove(node)
 
 
-def _in_fp16(job: Conversion) -> Conversion:
-    """Compute in fp16 between fp32 inputs and outputs."""
-    import torch
-
-    module: Any = job.module.half()
-    graph, cast = module.graph, torch.ops.aten.to.dtype
-    for node in graph.nodes:
-        node.args, node.kwargs = torch.fx.node.map_aggregate(
-            (node.args, node.kwargs), lambda a: torch.float16 if a is torch.float32 else a
-        )
-    placeholders = graph.find_nodes(op="placeholder")
-    for node, tensor in zip(placeholders, job.example, strict=True):
-        if tensor.is_floating_point():
-            with graph.inserting_after(placeholders[-1]):
-                half = graph.call_function(cast, (node, torch.float16))
-            node.replace_all_uses_with(half, lambda user, half=half: user is not half)
-    module.recompile()
-    output, samples = graph.output_node(), module(*job.example)
-    with graph.inserting_before(output):
-        widened = [
-            graph.call_function(cast, (node, torch.float32)) if sample.is_floating_point() else node
-            for node, sample in zip(output.args[0], samples, strict=True)
-        ]
-    output.args = (tuple(widened),)
-    module.recompile()
-    return replace(job, module=module)
-
-
 def _partitioner() -> Any:
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 
@@ -140,6 +112,7 @@ def _convert(job: Conversion) -> None:
     from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
     from executorch.exir.passes import MemoryPlanningPass
 
+    from pocketrank.lowering.half import compute_in_fp16
     from pocketrank.lowering.recurrence import scan, unroll, use_loops
     from pocketrank.nn.cells import recur
 
@@ -156,7 +129,9 @@ def _convert(job: Conversion) -> None:
         job = replace(job, module=quantize(job.exported(), job.int8))
     # The runtime does not resize the state that a scan carries.
     use_loops(job.module, unroll if any(job.batched) else scan)
-    exported = (_in_fp16(job) if job.precision == "fp16" else job).exported()
+    if job.precision == "fp16":
+        compute_in_fp16(job.module, job.example)
+    exported = job.exported()
     with patch.multiple(
         xnnpack_preprocess,
         serialize_xnnpack_binary=tidy_and_serialize,

@@ -51,6 +51,7 @@ def _open_operand(models: list[Any], operators: tuple[Any, ...], name: str, plac
     tensor = type(tensors[0])(
         shape=opened.shape[:-1], type=tensors[0].type, buffer=len(model.buffers)
     )
+    tensor.name = b"any_batch_%d" % len(model.buffers)  # The quantizer needs unique names.
     model.buffers.append(buffer)
     model.subgraphs[0].tensors.append(tensor)
     inputs = list(operators[0].inputs)

@@ -7,6 +7,7 @@ import torch
 from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
+from torchao.quantization.pt2e.constant_fold import constant_fold
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from pocketrank.int8.recipe import Recipe
@@ -25,6 +26,7 @@ def _shield_integers(module: GraphModule) -> None:
 
 def quantize(program: ExportedProgram, recipe: Recipe) -> GraphModule:
     module = program.module(check_guards=False)
+    constant_fold(module)  # The delegate refuses a quantized layer whose input is a constant.
     _shield_integers(module)
     is_dynamic = recipe.mode == "dynamic"
 

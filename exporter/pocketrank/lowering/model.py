@@ -1,7 +1,8 @@
 """Rebuilds a traced model with each layer replaced by its plan."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ from pocketrank.lowering.layer import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, emit_
 from pocketrank.plan.ops import Shape
 from pocketrank.plan.plan import Plan
 
-_SPELLINGS = {
+_SPELLINGS: dict[Any, Any] = {
     # Its input may no longer be contiguous.
     aten.view.default: aten.reshape.default,
     # Unpickling traces a graph again, which these ATen forms refuse if a size is dynamic.
@@ -55,6 +56,20 @@ def _output(builder: Builder, node: Node, value: Node, interface: Interface) -> 
     return value if shape is None else builder.reshape(value, interface.flattened(shape))
 
 
+def _is_circular_pad(node: Any) -> bool:
+    is_circular = node.target is aten.pad.default and node.args[2:3] == ("circular",)
+    return is_circular and min(node.args[1]) >= 0
+
+
+def _wrapped(builder: Builder, value: Node, margins: Sequence[int]) -> Node:
+    """Circular padding as slices: Core ML lacks it, and the others' form fixes the batch."""
+    for place, (before, after) in enumerate(zip(margins[::2], margins[1::2], strict=True)):
+        part = partial(builder.call, aten.slice.Tensor, value, -1 - place)
+        parts = [part(-before)] * (before > 0) + [value] + [part(0, after)] * (after > 0)
+        value = builder.call(aten.cat.default, parts, -1 - place) if len(parts) > 1 else value
+    return value
+
+
 def lower_program(
     program: Program, plans: Mapping[Layer, Plan], interface: Interface
 ) -> GraphModule:
@@ -77,6 +92,8 @@ def lower_program(
             value = builder.constant(program.stored_weights[node])
         elif node.op == "get_attr":
             value = builder.attribute(node.target, getattr(module, node.target))
+        elif _is_circular_pad(node):
+            value = _wrapped(builder, values[node.args[0]], node.args[1])
         elif is_reshape(node) and shape is not None:
             value = builder.reshape(values[node.args[0]], shape)
         else:
