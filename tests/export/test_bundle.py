@@ -232,7 +232,7 @@ def test_a_tflite_file_runs_in_tflite_runtime_2_14(tmp_path):
 
 
 def test_litert_says_why_it_cannot_have_a_dynamic_batch(tmp_path):
-    model = Function(lambda x, token: torch.cat([token.expand(x.shape[0], -1), x], 1), (1, 4))
+    model = Function(lambda x: x * torch.arange(x.shape[0])[:, None].float())
     with pytest.raises(pocketrank.PartialExport, match="LiteRT cannot have a dynamic batch"):
         quick_export(model, tmp_path, ["litert", "onnx"], dynamic_batch=True)
 

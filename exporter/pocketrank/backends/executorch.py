@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
+from pocketbench.errors import PocketError
 from pocketbench.manifest import TensorSpec
 from pocketrank.backends.base import Backend, Contents, Conversion, FileOp
 from pocketrank.plan.cost import XNNPACK
@@ -107,9 +108,20 @@ def _needed_passes(program: Any, passes: Any = None) -> Any:
     return manager
 
 
-def _convert(job: Conversion) -> None:
+def _require_every_batch(method: Any, job: Conversion) -> None:
+    """Any pass can narrow the batch's range without a word, and memory is planned for the rest."""
+    for number, dynamic in zip(method.inputs, job.dynamic_shapes() or (), strict=False):
+        if dynamic and (most := method.values[number].val.sizes[0]) < dynamic[0].max:
+            raise PocketError(f"ExecuTorch caps this model's batch at {most}. Export a fixed one.")
+
+
+def _write(job: Conversion) -> None:
     from executorch.backends.xnnpack import xnnpack_preprocess
-    from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
+    from executorch.exir import (
+        EdgeCompileConfig,
+        ExecutorchBackendConfig,
+        to_edge_transform_and_lower,
+    )
     from executorch.exir.passes import MemoryPlanningPass
 
     from pocketrank.lowering.half import compute_in_fp16
@@ -132,15 +144,29 @@ def _convert(job: Conversion) -> None:
     if job.precision == "fp16":
         compute_in_fp16(job.module, job.example)
     exported = job.exported()
+    # Its check runs the graph, which can fix a dynamic batch at the example's.
+    checking = EdgeCompileConfig(_check_ir_validity=not any(job.batched))
     with patch.multiple(
         xnnpack_preprocess,
         serialize_xnnpack_binary=tidy_and_serialize,
         XNNPACKPassManager=_needed_passes,
     ):
-        edge = to_edge_transform_and_lower(exported, partitioner=[_partitioner()])
+        edge = to_edge_transform_and_lower(
+            exported, partitioner=[_partitioner()], compile_config=checking
+        )
     config = ExecutorchBackendConfig(memory_planning_pass=MemoryPlanningPass(alignment=CACHE_LINE))
+    program = edge.to_executorch(config)
+    _require_every_batch(program.executorch_program.execution_plan[0], job)
     with job.path.open("wb") as stream:
-        edge.to_executorch(config).write_to_file(stream)
+        program.write_to_file(stream)
+
+
+def _convert(job: Conversion) -> None:
+    from torch.backends import mkldnn, nnpack
+
+    # PyTorch picks these for convs from a batch of 16, so a trace would cap a dynamic batch at 15.
+    with mkldnn.flags(enabled=False), nnpack.flags(enabled=False):
+        _write(job)
 
 
 def _delegate_ops(blob: bytes) -> Iterator[FileOp]:

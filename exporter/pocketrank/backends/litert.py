@@ -82,7 +82,7 @@ def _convert(job: Conversion) -> None:
         paths = [job.path.with_stem(f"batch{batch}") for batch in litert_batch.BATCHES]
         for batch, path in zip(litert_batch.BATCHES, paths, strict=True):
             _write(job.module, with_batch(job.example, job.batched, batch), path)
-        litert_batch.merge_batches(paths, job.path)
+        litert_batch.merge_batches(paths, job.batched.index(True), job.path)
     else:
         _write(job.module, job.example, job.path)
     if job.path.stat().st_size > LARGE_MODEL_BYTES:

@@ -16,6 +16,13 @@ aten = torch.ops.aten
 _WITH_SCALAR = {aten.add.Tensor: aten.add.Scalar, aten.mul.Tensor: aten.mul.Scalar}
 
 
+def _fold_constants(module: GraphModule) -> None:
+    """The delegate refuses a quantized layer on a constant, and misreads a permuted constant."""
+    constant_fold(module)
+    for name, buffer in module.named_buffers(recurse=False):
+        setattr(module, name, buffer.contiguous())
+
+
 def _shield_integers(module: GraphModule) -> None:
     """The quantizer turns these operations' scalars into floats, even in an index."""
     for node in module.graph.nodes:
@@ -26,7 +33,7 @@ def _shield_integers(module: GraphModule) -> None:
 
 def quantize(program: ExportedProgram, recipe: Recipe) -> GraphModule:
     module = program.module(check_guards=False)
-    constant_fold(module)  # The delegate refuses a quantized layer whose input is a constant.
+    _fold_constants(module)
     _shield_integers(module)
     is_dynamic = recipe.mode == "dynamic"
 

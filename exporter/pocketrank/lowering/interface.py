@@ -29,4 +29,5 @@ class Interface:
     def present(self, tensor: Tensor) -> Tensor:
         if self.moves_channels(tensor):
             tensor = tensor.permute(TO_CHANNELS_LAST)
-        return tensor.reshape(self.flattened(tuple(tensor.shape))).contiguous()
+        # Through a flat view, or an axis of size 1 keeps a stride that ExecuTorch takes for NHWC.
+        return tensor.contiguous().view(-1).view(self.flattened(tuple(tensor.shape)))
