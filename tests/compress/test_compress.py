@@ -18,7 +18,7 @@ from pocketrank.compression import pipeline
 from pocketrank.compression.api import compress_to_bundle, settings_for
 from pocketrank.compression.goal import Goal
 from pocketrank.compression.network import Network
-from pocketrank.nn import FactorizedLayer, LowRankEmbedding
+from pocketrank.nn import CPConv2d, FactorizedLayer, LowRankEmbedding
 
 QUIET = {"target": "onnx", "progress": lambda _: None}
 
@@ -335,3 +335,14 @@ def test_inspect_plots_error_against_rank(tmp_path):
     assert plain[8] == pytest.approx(float(values[8:].norm() / values.norm()), abs=1e-4)
     assert ours[8] < plain[8] / 2
     assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_partly_factorized_model_is_saved_in_a_form_that_loads(tmp_path):
+    model = nn.Sequential(
+        CPConv2d(8, 64, 3, 48), nn.BatchNorm2d(64), nn.ReLU(), nn.Conv2d(64, 64, 3)
+    ).eval()
+    images = torch.randn(32, 8, 8, 8)
+    small = pocketrank.compress(model, [images], size_ratio=2, distill_seconds=0, **QUIET)
+    assert_close(small[0](images), model[0](images), tolerance=0)
+    pocketrank.save(small, tmp_path / "small.safetensors")
+    assert_close(pocketrank.load(tmp_path / "small.safetensors", model)(images), small(images))

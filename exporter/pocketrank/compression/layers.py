@@ -6,7 +6,7 @@ import torch
 from torch import fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from pocketrank.nn import LowRankRecurrent
+from pocketrank.nn import FactorizedLayer, LowRankRecurrent
 
 aten = torch.ops.aten
 Dense = nn.Conv2d | nn.Linear | nn.Embedding
@@ -58,6 +58,12 @@ def reason_to_keep(module: nn.Module, node: fx.Node | None) -> str | None:
     return None
 
 
+def factorized_parts(model: nn.Module) -> set[nn.Module]:
+    """They stay as they are: a factorized layer is saved, and rebuilt, as a whole."""
+    layers = (module for module in model.modules() if isinstance(module, FactorizedLayer))
+    return {part for layer in layers for part in layer.modules()}
+
+
 def open_recurrent_layers(model: nn.Module) -> dict[str, nn.Module]:
     """Make their input matrices linear layers like any other. Returns the layers replaced."""
     found: dict[str, Any] = {
@@ -72,15 +78,16 @@ def open_recurrent_layers(model: nn.Module) -> dict[str, nn.Module]:
 
 def fold_batch_norms(model: nn.Module, graph: fx.Graph) -> bool:
     """Merge each plain batch norm into the convolution that alone feeds it. True if any was."""
-    modules = dict(model.named_modules())
+    modules: dict[str, Any] = dict(model.named_modules())
     norms = {
         sole_use(model, graph, name): name
         for name, module in modules.items()
         if type(module) is nn.BatchNorm2d and module.track_running_stats
     }
-    folded = False
+    folded, fixed = False, factorized_parts(model)
     for name, conv in modules.items():
-        if type(conv) is not nn.Conv2d or conv._forward_hooks or conv._forward_pre_hooks:
+        is_plain = type(conv) is nn.Conv2d and conv not in fixed
+        if not is_plain or conv._forward_hooks or conv._forward_pre_hooks:
             continue
         node = sole_use(model, graph, name)
         if node is None or len(node.users) != 1 or not _is_called_as(conv, node):

@@ -13,6 +13,7 @@ from pocketbench.errors import PocketError
 from pocketrank.capture.reference import first_line
 from pocketrank.compression.layers import (
     Dense,
+    factorized_parts,
     fold_batch_norms,
     open_recurrent_layers,
     reason_to_keep,
@@ -92,6 +93,7 @@ class Network:
         self.device, self.batch_size = batch[0].device, len(batch[0])
         # The holder gives every layer a name, even a model that is one layer.
         self.holder = _Holder(copy_sharing_weights(model))
+        fixed = factorized_parts(self.holder)
         self.recurrent = open_recurrent_layers(self.holder)
         self.holder.eval().to(self.device).requires_grad_(False)
         traced = _trace(self.holder, batch)
@@ -100,7 +102,7 @@ class Network:
         self.sites: dict[str, Site] = {}
         self.kept: dict[str, str] = {}
         self.original_targets = [node.target for node in traced.graph.nodes]
-        self._lift_layers(traced.graph)
+        self._lift_layers(traced.graph, fixed)
         traced.graph.eliminate_dead_code()
         self.traced, self.nodes = traced, list(traced.graph.nodes)
         self.dense = {name: site.dense for name, site in self.sites.items()}
@@ -112,10 +114,10 @@ class Network:
         self.half = False
         self.half = self._half_is_safe(batch)
 
-    def _lift_layers(self, graph: fx.Graph) -> None:
+    def _lift_layers(self, graph: fx.Graph, fixed: set[nn.Module]) -> None:
         calls = {}
         for name, module in self.holder.model.named_modules(prefix="model"):
-            if isinstance(module, _WEIGHTED):
+            if isinstance(module, _WEIGHTED) and module not in fixed:
                 node = sole_use(self.holder, graph, name)
                 if name.removesuffix(".hidden_map") in self.recurrent:
                     self.kept[name] = "it runs once per time step"
