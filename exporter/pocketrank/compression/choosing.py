@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 
 from pocketbench import stats
 from pocketbench.errors import PocketError
@@ -27,6 +28,7 @@ from pocketrank.memory import return_memory
 from pocketrank.tune.timer import Timer
 
 _SURVEYED_BATCHES = 16
+_JUDGED_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -81,15 +83,17 @@ class Chooser:
             files = [self.bench.dense_file("int8"), self.bench.dense_file("fp32")]
             allowed -= estimated_drop(*file_outputs(self.bench.backend.name, files, self.batches))
 
+        # On the samples that it was fitted to, a model seems to lose about half as much.
+        cut = ceil(len(self.batches) * (1 - _JUDGED_SHARE))
+        fitted, judged = self.batches[:cut], self.batches[cut:] or self.batches
+
         def fit_quickly(choices: Choices) -> Layers:
-            return dict(
-                sweep(self.network, self.batches, self.sensitivity, choices, {}, quick=True)
-            )
+            return dict(sweep(self.network, fitted, self.sensitivity, choices, {}, quick=True))
 
         choices = search_within_drop(
             allowed,
             self.network,
-            self.batches,
+            judged,
             self.harms,
             self.prices.savings,
             fit_quickly,
