@@ -78,8 +78,8 @@ def test_the_readmes_commands_with_a_small_model_for_the_pretrained_one(tmp_path
         Image.fromarray(pixels.astype("uint8")).resize((224, 224)).save(f"photos/{number}.jpg")
     for line in commands(PAGES[0]):
         line = ["model.py:build" if word.startswith("timm:") else word for word in line]
-        status = CliRunner().invoke(cli, line, catch_exceptions=False).exit_code
-        # Whether a speed goal is met depends on the machine, and is no matter for a test.
-        assert status in ((0, 1) if line[0] == "compress" else (0,))
+        # Whether a speed goal can be met depends on the machine; a size goal does not.
+        line = ["--size-ratio" if word == "--speedup" else word for word in line]
+        assert CliRunner().invoke(cli, line, catch_exceptions=False).exit_code == 0
     assert not read_manifest(tmp_path / "build/r18").failures
     assert (tmp_path / "net.html").exists() and list(tmp_path.glob("MyApp/**/model.tflite"))
