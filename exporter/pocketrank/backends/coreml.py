@@ -79,14 +79,15 @@ def _source(job: Conversion) -> dict[str, Any]:
     import coremltools as ct
     import torch
 
-    from pocketrank.backends.coreml_loop import loop
+    from pocketrank.backends import coreml_loop  # Teaches coremltools `recur`.
     from pocketrank.lowering.recurrence import KINDS, use_loops
+    from pocketrank.nn.cells import recur
 
     _rename_unknown_ops(job.module)
     _separate_outputs(job.module)
     # coremltools writes its LSTM op from TorchScript only, whose trace fixes the state's batch.
     is_fixed = not any(job.batched)
-    use_loops(job.module, loop, native=["lstm"] if is_fixed else [])
+    use_loops(job.module, recur, ["lstm"] if is_fixed else [], coreml_loop.MAX_UNROLLED_STEPS)
     exported = job.exported()
     if not (is_fixed and any(node.target in KINDS for node in job.module.graph.nodes)):
         return {"model": exported.run_decompositions({})}

@@ -10,10 +10,8 @@ from typing import Any, Self
 from coremltools.converters.mil import Builder
 from coremltools.converters.mil.frontend.torch.ops import _get_inputs
 from coremltools.converters.mil.frontend.torch.torch_op_registry import register_torch_op
-from torch import Tensor
 
-from pocketrank.lowering.recurrence import unroll
-from pocketrank.nn.cells import next_state, recur
+from pocketrank.nn.cells import next_state
 
 # The Neural Engine takes no loops, so short sequences stay unrolled.
 MAX_UNROLLED_STEPS = 32
@@ -76,9 +74,3 @@ def _translate(context: Any, node: Any) -> None:
 
 
 register_torch_op(_translate, torch_alias=["pocketrank::recur"])
-
-
-def loop(kind: str, projected: Tensor, *rest: Tensor) -> Tensor:
-    form = recur if len(projected) > MAX_UNROLLED_STEPS else unroll
-    states: Tensor = form(kind, projected, *rest)
-    return states

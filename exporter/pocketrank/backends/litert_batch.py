@@ -113,7 +113,7 @@ def _constant(model: Any, number: int) -> Any:
     if number < 0 or data is None or not len(data):
         return None
     width = len(data) // int(np.prod(tensor.shape))
-    return np.frombuffer(bytes(data), f"i{width}").reshape(tensor.shape)
+    return np.frombuffer(data, f"i{width}").reshape(tensor.shape)
 
 
 def merge_batches(paths: list[Path], batched_input: int, out: Path) -> None:

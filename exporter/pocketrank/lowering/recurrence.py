@@ -81,11 +81,16 @@ def scan(kind: str, projected: Tensor, first: Tensor, weight: Tensor, bias: Tens
 unroll: Loop = partial(unrolled, TORCH_MATH)
 
 
-def use_loops(module: GraphModule, loop: Loop, native: Collection[str] = ()) -> None:
+def use_loops(
+    module: GraphModule,
+    loop: Loop,
+    native: Collection[str] = (),
+    unrolled_steps: int = MAX_UNROLLED_STEPS,
+) -> None:
     """torch.nn's layers of the `native` kinds are left to a converter that has ops for them."""
 
     def recurrence(kind: str, projected: Tensor, *rest: Tensor) -> Tensor:
-        return (loop if len(projected) > MAX_UNROLLED_STEPS else unroll)(kind, projected, *rest)
+        return (loop if len(projected) > unrolled_steps else unroll)(kind, projected, *rest)
 
     for node in module.graph.nodes:
         if node.target is torch.ops.pocketrank.recur.default:
