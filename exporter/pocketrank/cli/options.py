@@ -26,6 +26,17 @@ Calibration = Annotated[
     Path | None,
     Option(help="Unlabelled real inputs: an image folder, .npy, .npz, .txt, .csv or .tsv."),
 ]
+Labels = Annotated[
+    Path | None,
+    Option(help="A text file with one class name per line, in the order of the model's scores."),
+]
+TextColumn = Annotated[
+    list[str] | None,
+    Option(help="A table's column of texts, by name or by number from 1. Repeat for pairs."),
+]
+LabelColumn = Annotated[
+    str | None, Option(help="A table's column of labels, by name or by number from 1.")
+]
 Prefer = Annotated[
     Literal["balanced", "speed", "size"],
     Option(help="Weights may grow to a quarter of dense, without limit, or by padding only."),
