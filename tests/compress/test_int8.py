@@ -10,10 +10,10 @@ from pocketbench.host import host_runner
 from pocketrank import PocketError
 from pocketrank.backends import BACKENDS
 from pocketrank.backends.processes import new_log
-from pocketrank.int8.prepare import prepare
-from pocketrank.int8.stages import find_stages
 from pocketrank.nn import CPConv2d, LowRankLinear
 from pocketrank.plan.ops import Conv, Linear, Reshape, Weight
+from pocketrank.quantize.prepare import prepare
+from pocketrank.quantize.stages import find_stages
 from pocketrank.tune.timer import Timer
 
 RUNTIMES = ["executorch", "litert", "onnx"]

@@ -1,4 +1,4 @@
-"""One file per model format."""
+"""One folder per model format."""
 
 from pocketbench.errors import PocketError
 from pocketrank.backends import coreml, executorch, litert, onnx

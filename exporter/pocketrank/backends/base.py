@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
     from torch.fx import GraphModule
 
-    from pocketrank.int8.recipe import Recipe
+    from pocketrank.quantize.recipe import Recipe
 
 Precision = Literal["fp32", "fp16", "int8"]
 

@@ -1,8 +1,5 @@
-"""Stores mostly-zero weights sparsely. The runtimes expand them at load, so it buys size alone."""
+"""Which weights to store sparsely. The runtimes expand them at load, so it buys size alone."""
 
-from collections import Counter
-from copy import copy
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,88 +9,14 @@ MAX_DENSITY = 0.3
 MIN_ELEMENTS = 256
 
 
-def _is_worth_it(values: Any) -> bool:
+def is_worth_it(values: Any) -> bool:
     return bool(
         values.size >= MIN_ELEMENTS and np.count_nonzero(values) <= MAX_DENSITY * values.size
     )
 
 
-def _stored_places(values: Any) -> Any:
+def stored_places(values: Any) -> Any:
     """The runtimes refuse a sparse tensor with no entry, so the first is always stored."""
     stored = values != 0
     stored.flat[0] = True
     return stored
-
-
-def sparsify_onnx(path: Path) -> None:
-    import onnx
-    from onnx import helper, numpy_helper
-
-    model = onnx.load(path)
-    for tensor in list(model.graph.initializer):
-        values = numpy_helper.to_array(tensor)
-        if values.dtype.kind == "f" and _is_worth_it(values):
-            stored = _stored_places(values)
-            entries = numpy_helper.from_array(values[stored], tensor.name)
-            places = numpy_helper.from_array(np.flatnonzero(stored))
-            model.graph.initializer.remove(tensor)
-            model.graph.sparse_initializer.append(
-                helper.make_sparse_tensor(entries, places, values.shape)
-            )
-    path.write_bytes(model.SerializeToString())
-
-
-def _compressed_rows(schema: Any, stored: Any) -> Any:
-    """Every axis dense but the last, which is stored as compressed rows."""
-    rows = stored.reshape(-1, stored.shape[-1])
-    starts = np.concatenate([[0], rows.sum(axis=1).cumsum()]).astype(np.int32)
-    narrow = rows.shape[1] <= 2**16
-    kinds, columns = schema.SparseIndexVector, rows.nonzero()[1]
-    last = schema.DimensionMetadataT(
-        format=schema.DimensionType.SPARSE_CSR,
-        arraySegmentsType=kinds.Int32Vector,
-        arraySegments=schema.Int32VectorT(starts),
-        arrayIndicesType=kinds.Uint16Vector if narrow else kinds.Int32Vector,
-        arrayIndices=schema.Uint16VectorT(columns.astype(np.uint16))
-        if narrow
-        else schema.Int32VectorT(columns.astype(np.int32)),
-    )
-    dense = [schema.DimensionMetadataT(denseSize=size) for size in stored.shape[:-1]]
-    return schema.SparsityParametersT(list(range(stored.ndim)), None, [*dense, last])
-
-
-def sparsify_litert(path: Path) -> None:
-    from ai_edge_litert import schema_py_generated as schema
-    from ai_edge_litert.tools import flatbuffer_utils
-
-    model = flatbuffer_utils.read_model_with_mutable_tensors(str(path))
-    graph, code = model.subgraphs[0], schema.BuiltinOperator.DENSIFY
-    dtypes = {schema.TensorType.FLOAT32: np.float32, schema.TensorType.FLOAT16: np.float16}
-    owners = Counter(tensor.buffer for tensor in graph.tensors)
-    model.operatorCodes.append(schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code))
-    for number, tensor in enumerate(list(graph.tensors)):
-        buffer = model.buffers[tensor.buffer]
-        if buffer.data is None or tensor.type not in dtypes or owners[tensor.buffer] > 1:
-            continue
-        values = np.frombuffer(bytes(buffer.data), dtypes[tensor.type]).reshape(tensor.shape)
-        if values.ndim > 1 and _is_worth_it(values):
-            stored, sparse = _stored_places(values), copy(tensor)
-            buffer.data, sparse.sparsity = (
-                values[stored].view(np.uint8),
-                _compressed_rows(schema, stored),
-            )
-            tensor.buffer, sparse.name = 0, tensor.name + b"_sparse"
-            expand = schema.OperatorT(len(model.operatorCodes) - 1, [len(graph.tensors)], [number])
-            graph.tensors.append(sparse)
-            graph.operators.insert(0, expand)
-    if graph.operators[0].opcodeIndex == len(model.operatorCodes) - 1:
-        flatbuffer_utils.write_model(model, str(path))
-
-
-def sparsify_coreml(model: Any) -> Any:
-    from coremltools.optimize import coreml as optimize
-
-    exact_zeros = optimize.OpThresholdPrunerConfig(
-        threshold=1e-30, minimum_sparsity_percentile=1 - MAX_DENSITY, weight_threshold=MIN_ELEMENTS
-    )
-    return optimize.prune_weights(model, optimize.OptimizationConfig(global_config=exact_zeros))

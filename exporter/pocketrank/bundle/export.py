@@ -28,9 +28,9 @@ from pocketrank.capture.reference import Inputs, Model
 from pocketrank.capture.regions import Layer
 from pocketrank.data.dataset import Batch
 from pocketrank.data.reader import Data
-from pocketrank.int8.samples import int8_samples
 from pocketrank.lowering.interface import Interface
 from pocketrank.plan.search import Preference
+from pocketrank.quantize.samples import int8_samples
 from pocketrank.tune.choose import Choice, choose_plans, dense_plans
 from pocketrank.tune.timer import Timer
 from pocketrank.version import __version__

@@ -18,11 +18,11 @@ from pocketrank.bundle.cases import Case
 from pocketrank.bundle.folder import DENSE_FOLDER
 from pocketrank.capture.program import Program
 from pocketrank.capture.regions import Layer
-from pocketrank.int8.prepare import prepare
 from pocketrank.lowering.interface import Interface
 from pocketrank.lowering.model import lower_program
 from pocketrank.memory import LARGE_MODEL_BYTES, return_memory
 from pocketrank.plan.plan import Plan
+from pocketrank.quantize.prepare import prepare
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,8 @@ from pocketrank.compression.survey import survey
 from pocketrank.compression.sweep import sweep
 from pocketrank.compression.workbench import Workbench, file_outputs
 from pocketrank.data.dataset import Batch
-from pocketrank.int8.prepare import suitable_mode
 from pocketrank.memory import return_memory
+from pocketrank.quantize.prepare import suitable_mode
 from pocketrank.tune.timer import Timer
 
 _SURVEYED_BATCHES = 16

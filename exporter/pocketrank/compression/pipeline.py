@@ -18,8 +18,8 @@ from pocketrank.compression.progress import Meter, Say
 from pocketrank.compression.sweep import sweep
 from pocketrank.compression.workbench import Workbench
 from pocketrank.data.dataset import Batch, batches_of
-from pocketrank.int8.samples import CHECKS, SAMPLES
 from pocketrank.memory import return_memory
+from pocketrank.quantize.samples import CHECKS, SAMPLES
 
 DISTILLATION_STEPS, DISTILLATION_SECONDS = 500, 600.0
 # More passes over the same samples learn those samples, and little else.

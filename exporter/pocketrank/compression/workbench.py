@@ -22,9 +22,9 @@ from pocketrank.bundle.files import FileOrder, make_file
 from pocketrank.bundle.running import require_ran, run_file, write_input_set
 from pocketrank.capture.program import capture
 from pocketrank.data.dataset import Batch
-from pocketrank.int8.samples import CHECKS
 from pocketrank.lowering.interface import Interface
 from pocketrank.memory import LARGE_MODEL_BYTES, return_memory
+from pocketrank.quantize.samples import CHECKS
 from pocketrank.tune.choose import choose_plans
 
 RACE_ROUNDS = 24

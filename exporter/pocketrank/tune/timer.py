@@ -14,8 +14,8 @@ from pocketbench.jobs import SPIN_DOWN_SECONDS
 from pocketbench.protocol import Job, ModelTask, Runner
 from pocketrank.backends.base import Backend
 from pocketrank.backends.processes import in_process
-from pocketrank.int8.recipe import Mode
 from pocketrank.plan.ops import Op
+from pocketrank.quantize.recipe import Mode
 from pocketrank.tune.probes import probe_file
 
 Ops = Sequence[Op]

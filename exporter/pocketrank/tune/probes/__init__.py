@@ -6,8 +6,8 @@ The vendors' converters take seconds a file, which would allow only a handful of
 from collections.abc import Callable, Sequence
 from importlib import import_module
 
-from pocketrank.int8.recipe import Mode
 from pocketrank.plan.ops import Gather, Op
+from pocketrank.quantize.recipe import Mode
 from pocketrank.tune.probes.int8 import quantize_litert, quantize_onnx
 
 

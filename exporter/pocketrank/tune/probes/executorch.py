@@ -13,8 +13,8 @@ from executorch.exir._serialize._named_data_store import NamedDataStore
 from executorch.exir._serialize._program import PTEFile, serialize_pte_binary
 from executorch.exir.scalar_type import ScalarType
 
-from pocketrank.int8.recipe import Mode
 from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Scale, Shape, Shift, Transpose, write_ops
+from pocketrank.quantize.recipe import Mode
 from pocketrank.tune.probes.int8 import quantize_xnnpack
 from pocketrank.tune.probes.nhwc import in_nhwc, is_depthwise, random_filter
 from pocketrank.tune.probes.weights import random_weight

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pocketrank.int8.recipe import Mode, Recipe
 from pocketrank.plan.ops import Shape
+from pocketrank.quantize.recipe import Mode, Recipe
 from pocketrank.tune.probes.weights import random_weight
 
 ACTIVATION_SCALE, WEIGHT_SCALE = 0.05, 0.001
@@ -51,7 +51,7 @@ def quantize_litert(content: bytes, mode: Mode) -> bytes:
 
 
 def quantize_onnx(content: bytes, mode: Mode, input_shape: Shape) -> bytes:
-    from pocketrank.int8.onnx import quantize
+    from pocketrank.backends.onnx.quantize import quantize
 
     return quantize(content, Recipe(mode, [[random_weight(input_shape)]]))
 

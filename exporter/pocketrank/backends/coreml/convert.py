@@ -1,36 +1,17 @@
-"""Core ML, as an ML program."""
+"""Hands a lowered graph to the vendor's converter."""
 
 import sys
-from collections.abc import Iterator
 from importlib import import_module
-from math import prod
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from pocketbench.manifest import TensorSpec
-from pocketrank.backends.base import Backend, Contents, Conversion, FileOp
-from pocketrank.plan.cost import Target
-
-# Apple's guidance for the Neural Engine: (batch, channels, 1, width) through 1x1 convs, few
-# transposes, and a last axis that is stored padded to 64 bytes.
-TARGET = Target(
-    channels_last=False,
-    lanes=16,
-    rank_multiples=(16,),
-    per_op=2000,
-    per_run=8,
-    per_scattered=1,
-    row_alignment=32,
-    linear_penalty=1.25,
-    tiles=False,
-)
+from pocketrank.backends.base import Conversion
 
 # coremltools imports each of these if it can, which takes seconds and serves no PyTorch model.
 UNNEEDED = ("sklearn", "tensorflow", "transformers", "xgboost")
 
 
-def _load() -> None:
+def load() -> None:
     hidden = [name for name in UNNEEDED if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
@@ -79,7 +60,7 @@ def _source(job: Conversion) -> dict[str, Any]:
     import coremltools as ct
     import torch
 
-    from pocketrank.backends import coreml_loop  # Teaches coremltools `recur`.
+    from pocketrank.backends.coreml import loop  # Teaches coremltools `recur`.
     from pocketrank.lowering.recurrence import KINDS, use_loops
     from pocketrank.nn.cells import recur
 
@@ -87,7 +68,7 @@ def _source(job: Conversion) -> dict[str, Any]:
     _separate_outputs(job.module)
     # coremltools writes its LSTM op from TorchScript only, whose trace fixes the state's batch.
     is_fixed = not any(job.batched)
-    use_loops(job.module, recur, ["lstm"] if is_fixed else [], coreml_loop.MAX_UNROLLED_STEPS)
+    use_loops(job.module, recur, ["lstm"] if is_fixed else [], loop.MAX_UNROLLED_STEPS)
     exported = job.exported()
     if not (is_fixed and any(node.target in KINDS for node in job.module.graph.nodes)):
         return {"model": exported.run_decompositions({})}
@@ -114,53 +95,18 @@ def _write(job: Conversion) -> None:
         skip_model_load=True,
     )
     if job.sparse:
-        from pocketrank.backends.sparse import sparsify_coreml
+        from pocketrank.backends.coreml.sparse import sparsify
 
-        model = sparsify_coreml(model)
+        model = sparsify(model)
     if job.int8:
-        from pocketrank.int8.coreml import quantize
+        from pocketrank.backends.coreml.quantize import quantize
 
         model = quantize(model, job.int8)
     model._mil_program = None  # Or it adds a debugging map for ExecuTorch, which fails on a loop.
     model.save(str(job.path))
 
 
-def _convert(job: Conversion) -> None:
+def convert(job: Conversion) -> None:
     """coremltools leaves copies of the model in the temporary folder until Python exits."""
     with patch("tempfile.tempdir", str(job.path.parent)):
         _write(job)
-
-
-def _ops(block: Any) -> Iterator[FileOp]:
-    def shape(named: Any) -> tuple[int, ...]:
-        return tuple(axis.constant.size or 1 for axis in named.type.tensorType.dimensions)
-
-    shapes = {value.name: shape(value) for op in block.operations for value in op.outputs}
-    stored = {op.outputs[0].name for op in block.operations if op.type.startswith("const")}
-    for op in block.operations:
-        if op.type.startswith("const"):
-            continue
-        names = {key: value.arguments[0].name for key, value in op.inputs.items()}
-        inner = prod(shapes[names["weight"]][1:]) if op.type in ("conv", "linear") else 0
-        if op.type == "matmul":
-            inner = prod(shapes.get(names["x"], ())[-1:])
-        constants = [shapes[name] for name in names.values() if name in stored]
-        yield FileOp(op.type, shape(op.outputs[0]), constants, inner)
-
-
-def _read(path: Path) -> Contents:
-    import coremltools as ct
-
-    def spec(feature: Any) -> TensorSpec:
-        array = feature.type.multiArrayType
-        dtype = array.ArrayDataType.Name(array.dataType).lower()
-        return TensorSpec(name=feature.name, shape=list(array.shape), dtype=dtype)
-
-    model = ct.utils.load_spec(str(path))
-    function = model.mlProgram.functions["main"]
-    ports = model.description
-    ops = list(_ops(function.block_specializations[function.opset]))
-    return Contents([*map(spec, ports.input)], [*map(spec, ports.output)], ops)
-
-
-BACKEND = Backend("coreml", ("coremltools",), TARGET, _load, _convert, _read, max_rank=5)

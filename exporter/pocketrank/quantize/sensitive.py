@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from pocketrank.gradients import on_gradient
-from pocketrank.int8.rebalance import links
-from pocketrank.int8.recipe import Mode
-from pocketrank.int8.stages import Stage, find_stages, run_watching
+from pocketrank.quantize.rebalance import links
+from pocketrank.quantize.recipe import Mode
+from pocketrank.quantize.stages import Stage, find_stages, run_watching
 
 # Float pays only if the error is worth mending, the stage causes much of it, and it is cheap.
 ACCEPTABLE_ERROR = 0.04

@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
-from pocketrank.int8.recipe import Recipe
+from pocketrank.quantize.recipe import Recipe
 
 
 class _Feeds(quantization.CalibrationDataReader):  # type: ignore[misc]

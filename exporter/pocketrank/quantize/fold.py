@@ -5,7 +5,7 @@ from typing import Any
 from torch.fx import GraphModule, Node
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from pocketrank.int8.stages import aten, find_stages
+from pocketrank.quantize.stages import aten, find_stages
 
 
 def _eval_norm(node: Any) -> tuple[Node, float] | None:

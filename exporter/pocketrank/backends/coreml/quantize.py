@@ -4,7 +4,7 @@ from typing import Any
 
 from coremltools.optimize import coreml as optimize
 
-from pocketrank.int8.recipe import Recipe
+from pocketrank.quantize.recipe import Recipe
 
 
 def quantize(model: Any, recipe: Recipe) -> Any:

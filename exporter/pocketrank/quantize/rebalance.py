@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from pocketrank.int8.stages import Stage, find_stages, run_watching
+from pocketrank.quantize.stages import Stage, find_stages, run_watching
 
 
 def _is_depthwise(stage: Stage) -> bool:

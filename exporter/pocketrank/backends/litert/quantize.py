@@ -12,7 +12,7 @@ from ai_edge_quantizer import algorithm_manager, calibrator, qtyping, quantizer
 from ai_edge_quantizer.algorithms.uniform_quantize import uniform_quantize_tensor
 from ai_edge_quantizer.utils import qsv_utils
 
-from pocketrank.int8.recipe import Recipe
+from pocketrank.quantize.recipe import Recipe
 
 Operation = qtyping.TFLOperationName
 _round = uniform_quantize_tensor.uniform_quantize

@@ -1,26 +1,17 @@
-"""ExecuTorch, with its XNNPACK delegate."""
+"""Hands a lowered graph to the vendor's converter."""
 
-import json
-import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
-from math import prod
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
 from pocketbench.errors import PocketError
-from pocketbench.manifest import TensorSpec
-from pocketrank.backends.base import Backend, Contents, Conversion, FileOp
-from pocketrank.plan.cost import XNNPACK
+from pocketrank.backends.base import Conversion
 
 XNN = "executorch.backends.xnnpack"
 XNNPACK_MAX_RANK = 6
 CACHE_LINE = 64
-PORTABLE_MATMULS = {"aten::mm": 0, "aten::bmm": 0, "aten::addmm": 1}
 # The delegate's passes that matter only if an op's name holds one of these words.
 OCCASIONAL_PASSES = {
     "ConvertToUpsampleBilinear2d": ("index",),
@@ -34,7 +25,7 @@ OCCASIONAL_PASSES = {
 }
 
 
-def _load() -> None:
+def load() -> None:
     import_module(f"{XNN}.partition.xnnpack_partitioner")
 
 
@@ -124,7 +115,7 @@ def _write(job: Conversion) -> None:
     )
     from executorch.exir.passes import MemoryPlanningPass
 
-    from pocketrank.lowering.half import compute_in_fp16
+    from pocketrank.backends.executorch.half import compute_in_fp16
     from pocketrank.lowering.recurrence import scan, unroll, use_loops
     from pocketrank.nn.cells import recur
 
@@ -135,7 +126,7 @@ def _write(job: Conversion) -> None:
         return serialize(graph, data)
 
     if job.int8:
-        from pocketrank.int8.executorch import quantize
+        from pocketrank.backends.executorch.quantize import quantize
 
         use_loops(job.module, recur)  # A scan cannot be traced a second time.
         job = replace(job, module=quantize(job.exported(), job.int8))
@@ -161,69 +152,9 @@ def _write(job: Conversion) -> None:
         program.write_to_file(stream)
 
 
-def _convert(job: Conversion) -> None:
+def convert(job: Conversion) -> None:
     from torch.backends import mkldnn, nnpack
 
     # PyTorch picks these for convs from a batch of 16, so a trace would cap a dynamic batch at 15.
     with mkldnn.flags(enabled=False), nnpack.flags(enabled=False):
         _write(job)
-
-
-def _delegate_ops(blob: bytes) -> Iterator[FileOp]:
-    from executorch.backends.xnnpack.serialization import xnnpack_graph_serialize as serializer
-    from executorch.exir._serialize._flatbuffer import _flatc_decompile
-
-    header = serializer.XNNHeader.from_bytes(blob[: serializer.XNNHeader.EXPECTED_LENGTH])
-    with TemporaryDirectory() as folder:
-        schema, binary = Path(folder, "schema.fbs"), Path(folder, "graph.bin")
-        schema.write_bytes(serializer._get_schema_bytes())
-        binary.write_bytes(blob[header.flatbuffer_offset :][: header.flatbuffer_size])
-        _flatc_decompile(folder, str(schema), str(binary), ["--raw-binary"])
-        text = binary.with_suffix(".json").read_text(encoding="utf-8")
-    graph = json.loads(re.sub(r"(: -?)inf\b", r"\1Infinity", text))
-    entries = [entry["xvalue_union"] for entry in graph["xvalues"]]
-    values = {v["id_out"]: v for v in (entry.get("tensor_value", entry) for entry in entries)}
-    for node in graph["xnodes"]:
-        name, fields = node["xnode_union_type"], node["xnode_union"]
-        ids = {key: values[n] for key, n in fields.items() if key.endswith("_id") and n in values}
-        output = tuple(next(value for key, value in ids.items() if "output" in key)["dims"])
-        inner = ids["input1_id"]["dims"][-1] if name == "XNNBatchMatrixMultiply" else 0
-        if "filter_id" in ids:
-            inner = prod(ids["filter_id"]["dims"]) // output[-1]
-        stored = [tuple(value["dims"]) for value in ids.values() if value["constant_buffer_idx"]]
-        yield FileOp(name, output, stored, inner, delegated=True)
-
-
-def _read(path: Path) -> Contents:
-    from executorch.exir import schema
-    from executorch.exir._serialize._program import deserialize_pte_binary
-    from executorch.exir.tensor import get_scalar_type
-
-    program = deserialize_pte_binary(path.read_bytes()).program
-    method = program.execution_plan[0]
-    ops: list[FileOp] = []
-    for instruction in method.chains[0].instructions:
-        call = instruction.instr_args
-        if isinstance(call, schema.DelegateCall):
-            place = method.delegates[call.delegate_index].processed.index
-            ops += _delegate_ops(program.backend_delegate_data[place].data)
-        elif isinstance(call, schema.KernelCall):
-            name = method.operators[call.op_index].name
-            operands = [method.values[number].val for number in call.args]
-            tensors = [operand for operand in operands if isinstance(operand, schema.Tensor)]
-            inner = prod(tensors[1].sizes[1:]) if name == "aten::convolution" else 0
-            if name in PORTABLE_MATMULS:
-                inner = tensors[PORTABLE_MATMULS[name]].sizes[-1]
-            stored = [tuple(tensor.sizes) for tensor in tensors if tensor.data_buffer_idx]
-            output = tuple(tensors[-1].sizes) if tensors else ()
-            ops.append(FileOp(name, output, stored, inner, delegated=False))
-
-    def spec(number: int) -> TensorSpec:
-        tensor = method.values[number].val
-        dtype = str(get_scalar_type(tensor.scalar_type)).removeprefix("torch.")
-        return TensorSpec(shape=tensor.sizes, dtype=dtype)
-
-    return Contents([*map(spec, method.inputs)], [*map(spec, method.outputs)], ops)
-
-
-BACKEND = Backend("executorch", ("executorch",), XNNPACK, _load, _convert, _read)

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.fx import GraphModule
 
-from pocketrank.int8.fold import fold_norms, separate_biases
-from pocketrank.int8.rebalance import rebalance
-from pocketrank.int8.recipe import Fingerprint, Mode, Recipe
-from pocketrank.int8.sensitive import sensitive_stages
-from pocketrank.int8.stages import aten, find_stages
+from pocketrank.quantize.fold import fold_norms, separate_biases
+from pocketrank.quantize.rebalance import rebalance
+from pocketrank.quantize.recipe import Fingerprint, Mode, Recipe
+from pocketrank.quantize.sensitive import sensitive_stages
+from pocketrank.quantize.stages import aten, find_stages
 
 _STUDIED_SAMPLES = 12
 _DYNAMIC_CONVS = {

@@ -1,0 +1,32 @@
+"""Core ML, as an ML program."""
+
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from math import prod
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from pocketbench.manifest import TensorSpec
+from pocketrank.backends.base import Backend, Contents, Conversion, FileOp
+from pocketrank.backends.coreml.convert import convert, load
+from pocketrank.backends.coreml.read import read
+from pocketrank.plan.cost import Target
+
+# Apple's guidance for the Neural Engine: (batch, channels, 1, width) through 1x1 convs, few
+# transposes, and a last axis that is stored padded to 64 bytes.
+TARGET = Target(
+    channels_last=False,
+    lanes=16,
+    rank_multiples=(16,),
+    per_op=2000,
+    per_run=8,
+    per_scattered=1,
+    row_alignment=32,
+    linear_penalty=1.25,
+    tiles=False,
+)
+
+
+BACKEND = Backend("coreml", ("coremltools",), TARGET, load, convert, read, max_rank=5)

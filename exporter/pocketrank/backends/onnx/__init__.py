@@ -1,0 +1,26 @@
+"""ONNX, for ONNX Runtime."""
+
+from importlib import import_module
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from pocketbench.manifest import TensorSpec
+from pocketrank.backends.base import Backend, Contents, Conversion, FileOp
+from pocketrank.backends.onnx.convert import convert, load
+from pocketrank.backends.onnx.read import read
+from pocketrank.plan.cost import Target
+
+TARGET = Target(
+    channels_last=False,
+    lanes=16,
+    rank_multiples=(4, 8, 16),
+    per_op=500,
+    per_run=5,
+    per_scattered=2.5,
+    per_packed=0.13,
+    ragged_conv=4,
+)
+
+
+BACKEND = Backend("onnx", ("onnx", "onnxscript", "onnxruntime"), TARGET, load, convert, read)

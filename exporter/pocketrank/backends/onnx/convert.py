@@ -1,0 +1,44 @@
+"""Hands a lowered graph to the vendor's converter."""
+
+from importlib import import_module
+
+from pocketrank.backends.base import Conversion
+
+
+def load() -> None:
+    import_module("onnxscript.function_libs.torch_lib.ops")
+
+
+def convert(job: Conversion) -> None:
+    import torch
+    from onnx_ir.passes import common as passes
+
+    from pocketrank.lowering.recurrence import KINDS, scan, use_loops
+
+    use_loops(job.module, scan, native=KINDS.values())
+    program = torch.onnx.export(
+        job.exported(),
+        input_names=job.input_names,
+        output_names=job.output_names,
+        dynamic_shapes=job.dynamic_shapes(),
+        verbose=False,
+    )
+    assert program is not None
+    if job.precision == "fp16":
+        from pocketrank.backends.onnx.half import store_weights_as_fp16
+
+        store_weights_as_fp16(program.model.graph)
+    # The exporter's notes hold stack traces, with the paths of the machine that it ran on.
+    passes.ClearMetadataAndDocStringPass()(program.model)
+    for value in [*program.model.graph.inputs, *program.model.graph.initializers.values()]:
+        value.metadata_props.clear()
+    content = program.model_proto.SerializeToString()
+    if job.int8:
+        from pocketrank.backends.onnx.quantize import quantize
+
+        content = quantize(content, job.int8)
+    job.path.write_bytes(content)
+    if job.sparse:
+        from pocketrank.backends.onnx.sparse import sparsify
+
+        sparsify(job.path)

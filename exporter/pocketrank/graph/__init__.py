@@ -1,0 +1,1 @@
+"""Runs and rewrites graphs of ATen operations."""
