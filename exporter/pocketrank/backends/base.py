@@ -1,7 +1,7 @@
 """What every backend provides: a target description, a converter call and a file reader."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pocketbench.formats import FORMATS, Format, installed_version
 from pocketbench.manifest import TensorSpec
+from pocketbench.protocol import Array
 from pocketrank.plan.cost import Target
 from pocketrank.plan.ops import Shape
 
@@ -36,6 +37,8 @@ class Conversion:
     int8: "Recipe | None" = None
     # Store mostly-zero weights sparsely, if the format can.
     sparse: bool = False
+    # For fp16 and int8: the inputs that the file will be checked on, which show its values' ranges.
+    probes: Sequence[Sequence["Tensor"]] = ()
 
     def dynamic_shapes(self) -> tuple[Any, ...] | None:
         from pocketrank.capture.batch import batch_shapes
@@ -88,9 +91,13 @@ class Contents:
         return dict(Counter(op.name for op in self.ops if op.delegated is False))
 
 
+class NotEvaluated(Exception):
+    """An interpreter met an operation that it does not know. The argument is that op's name."""
+
+
 @dataclass(frozen=True)
 class Backend:
-    """`load`, `convert` and `read` run in a converter process; nothing else imports the vendor."""
+    """Its functions run in a converter process; nothing else imports the vendor."""
 
     name: str
     packages: tuple[str, ...]
@@ -99,6 +106,8 @@ class Backend:
     convert: Callable[[Conversion], None]
     read: Callable[[Path], Contents]
     max_rank: int | None = None
+    # Gives a file's outputs for each set of inputs, where its runtime is not to be had.
+    evaluate: Callable[[Path, Sequence[Sequence[Array]]], list[list[Array]]] | None = None
 
     @property
     def format(self) -> Format:

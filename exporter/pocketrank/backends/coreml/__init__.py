@@ -1,15 +1,6 @@
 """Core ML, as an ML program."""
 
-import sys
-from collections.abc import Iterator
-from importlib import import_module
-from math import prod
-from pathlib import Path
-from typing import Any
-from unittest.mock import patch
-
-from pocketbench.manifest import TensorSpec
-from pocketrank.backends.base import Backend, Contents, Conversion, FileOp
+from pocketrank.backends.base import Backend
 from pocketrank.backends.coreml.convert import convert, load
 from pocketrank.backends.coreml.read import read
 from pocketrank.plan.cost import Target

@@ -1,12 +1,6 @@
 """ONNX, for ONNX Runtime."""
 
-from importlib import import_module
-from math import prod
-from pathlib import Path
-from typing import Any
-
-from pocketbench.manifest import TensorSpec
-from pocketrank.backends.base import Backend, Contents, Conversion, FileOp
+from pocketrank.backends.base import Backend
 from pocketrank.backends.onnx.convert import convert, load
 from pocketrank.backends.onnx.read import read
 from pocketrank.plan.cost import Target
