@@ -16,13 +16,13 @@ import typer
 import pocketrank
 import stock
 from pocketbench import stats
+from pocketbench.accuracy import relative_error
 from pocketbench.bench import interleaved_job
 from pocketbench.formats import FORMATS
 from pocketbench.host import host_runner
 from pocketbench.protocol import ModelTask, TensorFile
 from pocketrank.backends import BACKENDS, processes
-from pocketrank.bundle import verify
-from pocketrank.bundle.cases import Case
+from pocketrank.bundle.running import run_file
 from pocketrank.capture.program import capture
 from pocketrank.plan.cost import XNNPACK
 from pocketrank.plan.ops import Linear, Reshape, Weight
@@ -70,10 +70,13 @@ def needed_flops(bundle: pocketrank.Bundle, runtime: str, fewest: list[int], log
     return sum(2 * op.work for op in ops if op.inner) - added
 
 
-def stock_problem(runtime: str, saved: Path, path: Path, case: Case, log: Path) -> str | None:
+def stock_problem(
+    runtime: str, saved: Path, path: Path, case: tuple[torch.Tensor, torch.Tensor], log: Path
+) -> str | None:
     try:
         processes.in_process(log, BACKENDS[runtime], stock.convert, runtime, saved, path)
-        return "wrong" if verify.error_in_runtime(runtime, path, [case]) > 1e-3 else None
+        (outputs,) = run_file(runtime, path, [case[:1]])
+        return "wrong" if relative_error(outputs, [case[1].numpy()]) > 1e-3 else None
     except pocketrank.PocketError:
         return "fails"
 
@@ -92,7 +95,7 @@ def measure(name: str, workload: Workload, folder: Path, thread_counts: list[int
     ]
     torch.save((model, x), folder / "stock.pt")
     with torch.no_grad():
-        case = Case([x], [model(x)])
+        case = x, model(x)
     inputs = [[TensorFile.write(x.numpy(), folder, "input.bin")]]
     rows = []
     for runtime in RUNTIMES:

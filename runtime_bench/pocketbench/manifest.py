@@ -25,13 +25,18 @@ class TensorSpec(BaseModel):
     dtype: str
 
 
-class Port(TensorFile):
+class StoredTensor(TensorFile):
+    sha256: str
+
+
+class Port(StoredTensor):
     """An input or output, with the file that holds its reference values."""
 
     name: str
     layout: Literal["as_pytorch", "channels_last"] = "as_pytorch"
     dynamic_batch: bool = False
-    sha256: str
+    # For an output, what each value's error is measured against; see `pocketbench.accuracy`.
+    scales: StoredTensor | None = None
 
 
 class ModelFile(BaseModel):
@@ -49,7 +54,12 @@ class ModelFile(BaseModel):
     verified: bool
     status: str
     error: float | None
+    # What the error on the reference input may be, wherever the file is run.
     tolerance: float
+    # How many inputs of each kind `error` was measured on.
+    checked_on: dict[str, int] = Field(default_factory=dict)
+    # For a classifier in int8: the points of top-1 that it is expected to lose.
+    estimated_drop: float | None = None
     delegated_share: float | None
     undelegated_ops: dict[str, int] = Field(default_factory=dict)
     notes: list[str] = Field(default_factory=list)
@@ -130,8 +140,9 @@ class Manifest(BaseModel):
     versions: dict[str, str]
     notes: list[str] = Field(default_factory=list)
 
-    def members(self) -> list[Port | ModelFile]:
-        return [*self.inputs, *self.outputs, *self.dense_outputs, *self.files]
+    def members(self) -> list[StoredTensor | ModelFile]:
+        ports = [*self.inputs, *self.outputs, *self.dense_outputs]
+        return [*ports, *(port.scales for port in ports if port.scales), *self.files]
 
     def file(self, format_name: str, role: Role = "model") -> ModelFile | None:
         return next((f for f in self.files if (f.format, f.role) == (format_name, role)), None)

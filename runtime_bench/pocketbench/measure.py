@@ -89,7 +89,7 @@ class Trial:
         if not contender.expected:
             return cold, None
         outputs = [tensor.read(self.folder) for tensor in cold.models[0].output_sets[0]]
-        error = relative_error(outputs, contender.expected)
+        error = relative_error(outputs, contender.expected, contender.scales)
         require_right_numbers(contender.path, error, contender.tolerance)
         return cold, error
 

@@ -17,6 +17,7 @@ class Contender:
     inputs: list[TensorFile] = field(default_factory=list)
     expected: list[Array] = field(default_factory=list)
     tolerance: float = 0.0
+    scales: list[Array] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ def _bundle_subjects(bundle: Path) -> list[Subject]:
         ports = manifest.dense_outputs if has_own else manifest.outputs
         outputs = _as_declared(bundle, ports, file.outputs)
         expected = [tensor.read(bundle) for tensor in outputs]
-        return Contender(bundle / file.path, inputs, expected, file.tolerance)
+        pairs = zip(ports, expected, strict=True)
+        scales = [port.scales.read(bundle).reshape(x.shape) for port, x in pairs if port.scales]
+        return Contender(bundle / file.path, inputs, expected, file.tolerance, scales)
 
     found = []
     for name in FORMATS:

@@ -2,9 +2,9 @@
 
 from torch import nn
 
-from pocketrank.bundle.cases import Case
 from pocketrank.capture.program import Program, capture
 from pocketrank.capture.reference import Arguments
+from pocketrank.verify.cases import Case, answered_by
 
 MAX_BASELINE_BYTES = 512 * 2**20
 
@@ -28,7 +28,7 @@ def dense_baseline(
     """
     if isinstance(baseline, nn.Module):
         program = unpruned(program, baseline)
-        cases = [Case(case.inputs, program.reference(case.inputs)) for case in cases]
+        cases = answered_by(program, cases)
     elif not baseline:
         return None
     elif program.is_pruned:

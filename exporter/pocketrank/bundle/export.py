@@ -18,8 +18,7 @@ from pocketrank.backends import processes
 from pocketrank.backends.base import Backend, Precision
 from pocketrank.backends.selection import select_backends
 from pocketrank.bundle.baseline import dense_baseline, unpruned
-from pocketrank.bundle.cases import make_cases, real_cases
-from pocketrank.bundle.files import FileOrder
+from pocketrank.bundle.drafts import FileOrder
 from pocketrank.bundle.folder import staged
 from pocketrank.bundle.records import layer_records, record_pruning, write_inputs, write_outputs
 from pocketrank.bundle.schedule import make_files
@@ -27,18 +26,21 @@ from pocketrank.capture.program import Program, capture
 from pocketrank.capture.reference import Inputs, Model
 from pocketrank.capture.regions import Layer
 from pocketrank.data.dataset import Batch
+from pocketrank.data.options import Column, ReadOptions, TextColumns
 from pocketrank.data.reader import Data
+from pocketrank.data.samples import real_samples
 from pocketrank.lowering.interface import Interface
 from pocketrank.plan.search import Preference
-from pocketrank.quantize.samples import int8_samples
 from pocketrank.tune.choose import Choice, choose_plans, dense_plans
 from pocketrank.tune.timer import Timer
+from pocketrank.verify.cases import REAL_CASES, make_cases
 from pocketrank.version import __version__
 
 Progress = Callable[[str], object]
 
 # ONNX and TFLite files address their contents with 31 bits.
 MAX_MODEL_BYTES = 2 * 2**30
+INT8_SAMPLES = 512
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,9 @@ def export(
     dynamic_batch: bool = False,
     *,
     calibration: Data | None = None,
+    text_column: TextColumns | None = None,
+    label_column: Column | None = None,
+    max_drop: float = 1.0,
     channels_last: bool = False,
     tune: bool = True,
     device: str | None = None,
@@ -108,11 +113,14 @@ def export(
     """Lower the model's factorized layers, convert it, verify each file and write a bundle.
 
     `to` defaults to every installed format. `baseline` may be a dense model to compare against.
-    `calibration` holds real inputs for int8: a path, or a sequence or DataLoader of batches.
+    `calibration` holds real inputs, which files are checked on and int8 needs: a path, or a
+    sequence or DataLoader of batches. `max_drop` is the points of top-1 that int8 may cost.
     If some formats fail, the others are written and `PartialExport` is raised.
     """
     require_choice("precision", precision, Precision)
     require_choice("prefer", prefer, Preference)
+    if not 0 <= max_drop <= 100:
+        raise PocketError(f"The allowed drop must be from 0 to 100 points, not {max_drop:g}.")
     backends, notes = select_backends(to)
     out, log, interface = Path(out), processes.new_log(), Interface(channels_last)
     with staged(out) as draft:
@@ -121,11 +129,17 @@ def export(
         program = capture(model, inputs, dynamic_batch=dynamic_batch)
         if program.stored_bytes > MAX_MODEL_BYTES:
             raise PocketError("The model's weights exceed the limit of 2 GiB. Compress it first.")
-        cases, samples = make_cases(program), list[Batch]()
-        if precision == "int8" and calibration is not None:
+        samples = list[Batch]()
+        if calibration is not None:
             progress("Reading the calibration data")
-            samples, checks = int8_samples(calibration, program.reference, notes)
-            cases = real_cases(program, checks)
+            samples = real_samples(
+                calibration,
+                program.reference,
+                most=INT8_SAMPLES if precision == "int8" else 8 * REAL_CASES,
+                options=ReadOptions(None, text_column, label_column),
+                say=progress,
+            )
+        cases = make_cases(program, samples)
         whole = unpruned(program, program.reference.module) if program.is_pruned else program
         dense = dense_baseline(program, whole, cases, baseline, notes)
 
@@ -140,7 +154,9 @@ def export(
 
             choices, failures = _plan(program, backends, prefer, timer_for, progress)
 
-        order = partial(FileOrder, interface=interface, precision=precision, samples=samples)
+        order = partial(
+            FileOrder, interface=interface, precision=precision, samples=samples, max_drop=max_drop
+        )
         orders = []
         for backend in (backend for backend in backends if backend.name in choices):
             plans = {layer: choice.plan for layer, choice in choices[backend.name].items()}

@@ -11,13 +11,13 @@ from pocketbench.manifest import (
     PlanRecord,
     Port,
     Pruning,
+    StoredTensor,
     sha256,
     zipped_size,
 )
 from pocketbench.protocol import TensorFile
 from pocketbench.table import duration_text
-from pocketrank.bundle.cases import Case
-from pocketrank.bundle.files import output_names
+from pocketrank.bundle.drafts import output_names
 from pocketrank.bundle.folder import REFERENCE_FOLDER
 from pocketrank.capture.program import Program
 from pocketrank.capture.regions import Layer
@@ -26,6 +26,7 @@ from pocketrank.lowering.interface import Interface
 from pocketrank.plan.ops import ops_to_json
 from pocketrank.tune.choose import Choice
 from pocketrank.tune.probes import can_probe
+from pocketrank.verify.cases import Case
 
 SLOWER = 1.05
 
@@ -92,6 +93,12 @@ def record_pruning(manifest: Manifest, program: Program, whole: Program, bundle:
         file.zipped_bytes = zipped_size(bundle / file.path)
 
 
+def _stored(tensor: Tensor, bundle: Path, name: str) -> StoredTensor:
+    (bundle / REFERENCE_FOLDER).mkdir(exist_ok=True)
+    file = TensorFile.write(tensor.numpy(), bundle, f"{REFERENCE_FOLDER}/{name}.bin")
+    return StoredTensor(**file.model_dump(), sha256=sha256(bundle / file.path))
+
+
 def _write_ports(
     bundle: Path,
     side: str,
@@ -99,21 +106,15 @@ def _write_ports(
     batched: list[bool],
     interface: Interface,
 ) -> list[Port]:
-    (bundle / REFERENCE_FOLDER).mkdir(exist_ok=True)
-    ports = []
-    for place, (name, tensor) in enumerate(tensors.items()):
-        path = f"{REFERENCE_FOLDER}/{side}_{place}.bin"
-        file = TensorFile.write(interface.present(tensor).numpy(), bundle, path)
-        ports.append(
-            Port(
-                **file.model_dump(),
-                name=name,
-                layout="channels_last" if interface.moves_channels(tensor) else "as_pytorch",
-                dynamic_batch=batched[place],
-                sha256=sha256(bundle / path),
-            )
+    return [
+        Port(
+            **_stored(interface.present(tensor), bundle, f"{side}_{place}").model_dump(),
+            name=name,
+            layout="channels_last" if interface.moves_channels(tensor) else "as_pytorch",
+            dynamic_batch=batched[place],
         )
-    return ports
+        for place, (name, tensor) in enumerate(tensors.items())
+    ]
 
 
 def write_inputs(
@@ -127,4 +128,7 @@ def write_outputs(bundle: Path, side: str, cases: list[Case], interface: Interfa
     tensors = dict(zip(output_names(cases[0]), cases[0].outputs, strict=True))
     across_cases = zip(*(case.outputs for case in cases), strict=True)
     batched = [len({output.shape for output in outputs}) > 1 for outputs in across_cases]
-    return _write_ports(bundle, side, tensors, batched, interface)
+    ports = _write_ports(bundle, side, tensors, batched, interface)
+    for place, scales in enumerate(map(interface.present, cases[0].scales, cases[0].outputs)):
+        ports[place].scales = _stored(scales, bundle, f"{side}_{place}_scales")
+    return ports

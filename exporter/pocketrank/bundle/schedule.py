@@ -10,7 +10,8 @@ import psutil
 from pocketbench.errors import PocketError
 from pocketbench.manifest import Failure, ModelFile
 from pocketrank.backends import processes
-from pocketrank.bundle.files import FileOrder, make_file
+from pocketrank.bundle.drafts import FileOrder
+from pocketrank.bundle.files import make_file
 from pocketrank.memory import LARGE_MODEL_BYTES, return_memory
 
 Outcome = ModelFile | Failure

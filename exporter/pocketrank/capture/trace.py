@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.backends import opt_einsum
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
+from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 from torch.fx import Graph, GraphModule, Node
 
 from pocketbench.errors import PocketError
@@ -101,6 +101,14 @@ def _refuse_state(program: ExportedProgram) -> None:
             )
 
 
+def _require_sound(entry: InputSpec, tensor: Tensor) -> None:
+    """A buffer may hold infinities, as a mask does."""
+    is_learned = entry.kind == InputKind.PARAMETER or "running_" in str(entry.target)
+    ends = torch.stack(tensor.aminmax()) if tensor.is_floating_point() and tensor.numel() else None
+    if ends is not None and (ends.isnan().any() or (is_learned and ends.isinf().any())):
+        raise PocketError(f"{entry.target} holds NaN or infinite weights. Load sound ones.")
+
+
 def trace(reference: Reference, dynamic_batch: bool) -> Trace:
     leading = [tensor.shape[:1] for tensor in reference.example]
     batched = [dynamic_batch and bool(size) and size == leading[0] for size in leading]
@@ -115,6 +123,8 @@ def trace(reference: Reference, dynamic_batch: bool) -> Trace:
     for node in sorted(body, key=lambda n: n.name not in program.graph_signature.user_inputs):
         entry = targets.get(node.name) if node.op == "placeholder" else None
         if entry and entry.kind != InputKind.USER_INPUT:
+            if node.users:
+                _require_sound(entry, stored[entry.target])
             root.register_buffer(node.name, stored[entry.target].detach())
             copies[node] = graph.get_attr(node.name)
             copies[node].meta = node.meta

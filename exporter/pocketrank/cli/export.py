@@ -16,6 +16,11 @@ def export(
     to: options.To = None,
     precision: options.Precision = "fp32",
     calibration: options.Calibration = None,
+    text_column: options.TextColumn = None,
+    label_column: options.LabelColumn = None,
+    max_drop: Annotated[
+        float, Option(help="The points of top-1 that int8 may cost a classifier.")
+    ] = 1.0,
     prefer: options.Prefer = "balanced",
     dynamic_batch: Annotated[
         bool, Option("--dynamic-batch", help="Accept any batch size up to 64.")
@@ -52,6 +57,9 @@ def export(
                 baseline,
                 dynamic_batch,
                 calibration=calibration,
+                text_column=text_column,
+                label_column=label_column,
+                max_drop=max_drop,
                 channels_last=channels_last,
                 tune=tune,
                 device=device,

@@ -17,15 +17,15 @@ from pocketbench.runners import open_runner
 from pocketbench.stats import Rounds
 from pocketrank.backends.base import Backend, Precision
 from pocketrank.backends.processes import new_log, stop_processes
-from pocketrank.bundle.cases import real_cases
-from pocketrank.bundle.files import FileOrder, make_file
+from pocketrank.bundle.drafts import FileOrder
+from pocketrank.bundle.files import make_file
 from pocketrank.bundle.running import require_ran, run_file, write_input_set
 from pocketrank.capture.program import capture
 from pocketrank.data.dataset import Batch
 from pocketrank.lowering.interface import Interface
 from pocketrank.memory import LARGE_MODEL_BYTES, return_memory
-from pocketrank.quantize.samples import CHECKS
 from pocketrank.tune.choose import choose_plans
+from pocketrank.verify.cases import make_cases
 
 RACE_ROUNDS = 24
 
@@ -74,8 +74,7 @@ class Workbench:
         chosen = choose_plans(program, self.backend.target, "size", timer=None)
         plans = {layer: choice.plan for layer, choice in chosen.items()}
         samples = self.samples if is_fitted else self.samples[:2]
-        checks = samples[-CHECKS:] if precision == "int8" else []
-        cases = real_cases(program, checks or [self.example])
+        cases = make_cases(program, samples) if is_fitted else make_cases(program, thorough=False)
         order = FileOrder(
             self.backend,
             "model",

@@ -26,8 +26,9 @@ class Interface:
             return shape
         return (*shape[: self.max_rank - 1], prod(shape[self.max_rank - 1 :]))
 
-    def present(self, tensor: Tensor) -> Tensor:
-        if self.moves_channels(tensor):
+    def present(self, tensor: Tensor, like: Tensor | None = None) -> Tensor:
+        """With `like`, the tensor is laid out as that one would be."""
+        if self.moves_channels(tensor if like is None else like):
             tensor = tensor.permute(TO_CHANNELS_LAST)
         # Through a flat view, or an axis of size 1 keeps a stride that ExecuTorch takes for NHWC.
         return tensor.contiguous().view(-1).view(self.flattened(tuple(tensor.shape)))

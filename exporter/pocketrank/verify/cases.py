@@ -1,0 +1,131 @@
+"""The inputs that every written file is checked on, with the original model's answers."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pocketbench.accuracy import NOT_JUDGED, relative_error
+from pocketbench.errors import PocketError
+from pocketbench.protocol import Array
+from pocketrank.capture.batch import with_batch
+from pocketrank.capture.program import Program
+from pocketrank.verify.domains import input_domains
+from pocketrank.verify.inputs import InputMaker
+from pocketrank.verify.jitter import jittered
+from pocketrank.verify.scales import discrete_scales, is_discrete, real_scales, typical
+
+MADE_UP, EXAMPLE, FRESH, REAL = "a made-up input", "the example", "fresh inputs", "real samples"
+REAL_CASES = 8
+DYNAMIC_BATCHES = (1, 3)
+# Rounding tips a near tie one way or the other, so it takes more runs to find them all.
+_JITTERED_RUNS, _RUNS_WITH_TIES = 2, 10
+
+
+@dataclass(frozen=True)
+class Case:
+    """`scales` go with `outputs`, element by element; `pocketbench.accuracy` explains them."""
+
+    kind: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    scales: list[Tensor]
+
+    @property
+    def is_edge(self) -> bool:
+        return self.kind not in (EXAMPLE, FRESH, REAL)
+
+    def error(self, actual: Sequence[Array]) -> float:
+        expected, scales = ([t.numpy() for t in each] for each in (self.outputs, self.scales))
+        return relative_error(actual, expected, scales)
+
+
+def _jumps(runs: Sequence[Sequence[Tensor]], outputs: Sequence[Tensor]) -> bool:
+    return any(
+        bool(((moved.double() - output.double()).abs() > 0.01 * typical(output.double())).any())
+        for run in runs
+        for moved, output in zip(run, outputs, strict=True)
+    )
+
+
+def answered(program: Program, kind: str, inputs: Sequence[Tensor], first: Case | None) -> Case:
+    """`first` is an ordinary case, whose outputs show what size is usual."""
+    case, module = Case(kind, list(inputs), program.reference(inputs), []), program.trace.module
+    runs = [jittered(module, inputs, seed) for seed in range(_JITTERED_RUNS)]
+    if any([x.shape for x in run] != [x.shape for x in case.outputs] for run in runs):
+        raise PocketError(
+            "The model's outputs change their shapes from one call to the next. Pass any state in "
+            "as an input and out as an output, and give each output a fixed size."
+        )
+    if _jumps(runs, case.outputs):
+        runs += [jittered(module, inputs, seed) for seed in range(len(runs), _RUNS_WITH_TIES)]
+    nodes, scales = module.graph.output_node().args[0], []
+    for place, (node, output) in enumerate(zip(nodes, case.outputs, strict=True)):  # type: ignore[arg-type]
+        moved = [run[place] for run in runs]
+        if is_discrete(node):
+            scales.append(discrete_scales(output, moved))
+        else:
+            usual = typical((first or case).outputs[place].double())
+            scales.append(real_scales(output, moved, usual, case.is_edge))
+    return replace(case, scales=scales)
+
+
+def _judged_share(case: Case) -> float:
+    return float(torch.cat([(s != NOT_JUDGED).reshape(-1) for s in case.scales]).float().mean())
+
+
+def _shippable(program: Program, candidates: Iterable[list[Tensor]], first: Case) -> Case:
+    """The first candidate that the model answers as fully as it does the example, or the best."""
+    found = []
+    for inputs in candidates:
+        with suppress(PocketError):
+            found.append(answered(program, MADE_UP, inputs, first))
+            if _judged_share(found[-1]) >= 0.9 * _judged_share(first):
+                break
+    if not found:
+        raise PocketError(
+            "The model fails on made-up inputs, on ones and on zeros, and a bundle needs one of "
+            "these as its reference. Make it accept such inputs, for example by clamping them."
+        )
+    return max(found, key=_judged_share)
+
+
+def make_cases(
+    program: Program, samples: Sequence[Sequence[Tensor]] = (), *, thorough: bool = True
+) -> list[Case]:
+    """The first is made up, since it ships with the bundle. The second is the example.
+
+    A file that is only to be timed needs no `thorough` check, and gets the example alone.
+    """
+    example, batched = program.reference.example, program.trace.batched
+    first = answered(program, EXAMPLE, example, None)
+    if not thorough:
+        return [first]
+    if any(output.numel() and output.isnan().all() for output in first.outputs):
+        raise PocketError("The model returns only NaN on the example. Check its weights and input.")
+    samples = samples[: 8 * REAL_CASES]
+    maker = InputMaker(input_domains(program, samples), torch.Generator().manual_seed(0))
+    made_up = maker.made_up(samples or [example])
+    fallbacks = ([fill(x) for x in example] for fill in (torch.ones_like, torch.zeros_like))
+    cases = [_shippable(program, [made_up, *fallbacks], first), first]
+    cases += [answered(program, REAL, sample, first) for sample in samples[:REAL_CASES]]
+    ordinary = samples[0] if samples else example
+    fresh = [maker.fresh(with_batch(ordinary, batched, batch)) for batch in DYNAMIC_BATCHES]
+    is_flat = any(x.numel() > 1 and x.min() == x.max() for x in ordinary if x.is_floating_point())
+    edges = maker.edges(maker.fresh(ordinary) if is_flat else ordinary)
+    for kind, inputs in [*((FRESH, inputs) for inputs in fresh), *edges]:
+        with suppress(PocketError):  # The model itself refuses these inputs.
+            cases.append(answered(program, kind, inputs, first))
+    return cases
+
+
+def answered_by(program: Program, cases: Sequence[Case]) -> list[Case]:
+    """The same inputs, with another model's answers."""
+    first = answered(program, EXAMPLE, cases[1].inputs, None)
+    others = [answered(program, MADE_UP, cases[0].inputs, first), first]
+    for case in cases[2:]:
+        with suppress(PocketError):
+            others.append(answered(program, case.kind, case.inputs, first))
+    return others
