@@ -7,7 +7,7 @@ from pathlib import Path
 from pocketbench.errors import PocketError
 from pocketbench.manifest import MANIFEST_FILE, read_manifest
 from pocketbench.templates import copy_template
-from pocketrank.bundle.folder import staged
+from pocketrank.bundle.folder import is_vacant, staged
 
 # An APK is a zip file without 64-bit offsets, and installs fail well before its end.
 MAX_BYTES = 2 * 10**9
@@ -45,7 +45,7 @@ def write_app(platform_name: str, bundle: Path, out: Path) -> None:
     manifest.files = [entry for entry in manifest.files if entry.format in platform.formats]
     if sum(entry.bytes for entry in manifest.files) > MAX_BYTES:
         raise PocketError("The models exceed an app's 2 GB. Export one format, or --no-baseline.")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    if not is_vacant(out):
         raise PocketError(f"{out} exists and is not empty. Choose a new folder.")
     with staged(out) as draft:
         copy_template(platform_name, draft)

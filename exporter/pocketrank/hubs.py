@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pocketbench.errors import PocketError
 from pocketbench.formats import installed_version
 from pocketbench.manifest import ImageClassifier
 
 DEFAULT_TOKENS = 64
+PREFIXES = ("timm:", "hf:")
 
 
 def _prepare(package: str, extra: str) -> None:
@@ -67,14 +69,39 @@ class VisionModel(nn.Module):
         return output
 
 
+def _needs_code(name: str) -> PocketError:
+    return PocketError(
+        f"hf:{name} needs code that transformers does not have, and pocketrank runs no code from "
+        "a hub. If you trust it, load it in a function of your own, and name that as file.py:name."
+    )
+
+
+def _architecture(name: str, config: Any) -> Any:
+    """The class that `config` names. It also sets `config` up for export."""
+    import transformers
+
+    config.use_cache = False
+    # Either can name a kernel on the hub, which is code.
+    config._attn_implementation = config._experts_implementation = None
+    if not config.architectures:
+        return transformers.MODEL_MAPPING[type(config)]
+    kind = getattr(transformers, str(config.architectures[0]), None)
+    if not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
+        raise _needs_code(name)
+    return kind
+
+
 def hf_model(name: str) -> tuple[nn.Module, tuple[Tensor, ...] | None]:
     _prepare("transformers", "hf")
     import transformers
 
-    config = transformers.AutoConfig.from_pretrained(name)
-    config.use_cache = False
-    architecture = (config.architectures or ["AutoModel"])[0]
-    model = getattr(transformers, architecture).from_pretrained(name, config=config)
+    settings, _ = transformers.PreTrainedConfig.get_config_dict(name)
+    if "auto_map" in settings and settings.get("model_type") not in transformers.CONFIG_MAPPING:
+        raise _needs_code(name)
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    model = _architecture(name, config).from_pretrained(
+        name, config=config, trust_remote_code=False, weights_only=True
+    )
     generator = torch.Generator().manual_seed(0)
     if model.main_input_name == "input_ids":
         ids = torch.randint(config.vocab_size, (1, DEFAULT_TOKENS), generator=generator)

@@ -83,7 +83,7 @@ def _skeleton(path: Path, header: dict[str, Any], model: nn.Module | None) -> nn
         return structure.build(header["whole"])
     if model is not None:
         model = thawed(copy.deepcopy(model))
-    elif (header["source"] or "").startswith(("timm:", "hf:")):
+    elif str(header["source"]).startswith(hubs.PREFIXES):
         hub, _, name = header["source"].partition(":")
         model = hubs.timm_model(name, pretrained=False) if hub == "timm" else hubs.hf_model(name)[0]
     else:

@@ -20,7 +20,7 @@ from pathlib import Path
 from time import strftime
 from typing import Any, TypeVar
 
-from pocketbench.cache import cache_folder
+from pocketbench.cache import OWN_PREFIX, cache_folder
 from pocketbench.errors import PocketError
 from pocketrank.backends.base import Backend
 
@@ -39,9 +39,10 @@ ENVIRONMENT = {
 
 def new_log() -> Path:
     folder = cache_folder("logs")
-    for stale in sorted(folder.glob("*.log"))[:-LOGS_KEPT]:
-        stale.unlink(missing_ok=True)
-    return folder / f"{strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
+    for stale in sorted(folder.glob(f"{OWN_PREFIX}*.log"))[:-LOGS_KEPT]:
+        with suppress(OSError):
+            stale.unlink()
+    return folder / f"{OWN_PREFIX}{strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
 
 
 def _root_cause(error: BaseException) -> str:
@@ -67,10 +68,10 @@ def serve(connection: Connection) -> None:
             log, backend, task, arguments = connection.recv()
         except EOFError:
             os._exit(0)
-        with log.open("ab") as stream:
-            os.dup2(stream.fileno(), 1)
-            os.dup2(stream.fileno(), 2)
         try:
+            with log.open("ab") as stream:
+                os.dup2(stream.fileno(), 1)
+                os.dup2(stream.fileno(), 2)
             backend.load()
             connection.send((task(*arguments), None))
         except Exception as error:
@@ -148,6 +149,17 @@ def stop_processes(but: Backend | None = None) -> None:
         lane.queue.shutdown(wait=False, cancel_futures=True)
         lane.kill()
 
+
+def _forget_parents_processes() -> None:
+    """A forked child has none of the lanes' threads, and must not keep their pipes open."""
+    for lane in _lanes.values():
+        if lane.process:
+            lane.connection.close()
+            lane.process.poll()  # Not our child, so it counts as ended, and is never signalled.
+    _lanes.clear()
+
+
+os.register_at_fork(after_in_child=_forget_parents_processes)
 
 if __name__ == "__main__":
     serve(Connection(int(sys.argv[1])))

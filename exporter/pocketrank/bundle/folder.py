@@ -1,84 +1,156 @@
-"""Writes a folder all at once, so that a crash leaves the old bundle or the new one."""
+"""Writes a folder all at once, so that a crash leaves the old bundle or the new one.
 
-import hashlib
+The folder itself stays, since it may be a mount point, and the user's files in it are never
+touched. Our old files move out and the new ones move in. The manifest leaves first and comes
+last, so a mixture never looks like a bundle, and the next run mends what a kill cut short.
+"""
+
+import errno
 import os
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from pocketbench.cache import cache_folder
 from pocketbench.errors import PocketError
-from pocketbench.formats import FORMATS
-from pocketbench.manifest import MANIFEST_FILE, Manifest
+from pocketbench.manifest import MANIFEST_FILE
+from pocketbench.scratch import Scratch, is_scratch, others
+from pocketrank.bundle.ownership import DENSE_FOLDER as DENSE_FOLDER
+from pocketrank.bundle.ownership import MODULE_FILE as MODULE_FILE
+from pocketrank.bundle.ownership import PAGE_FILE as PAGE_FILE
+from pocketrank.bundle.ownership import REFERENCE_FOLDER as REFERENCE_FOLDER
+from pocketrank.bundle.ownership import REPORT_FILE as REPORT_FILE
+from pocketrank.bundle.ownership import manifest_in, replaced_files
 
-DENSE_FOLDER = "dense"
-REFERENCE_FOLDER = "reference"
-# What `compress` adds to a bundle.
-REPORT_FILE, PAGE_FILE = "compression.json", "compression.html"
-MODULE_FILE = "compressed.safetensors"
+_SHARED_FOLDERS = (DENSE_FOLDER, REFERENCE_FOLDER)
+_SYSTEM_FILES = ("lost+found", ".DS_Store", ".Trashes", ".fseventsd", ".Spotlight-V100")
+_INSIDE = ".pocketrank-"
+# In the scratch folder. DRAFT becomes READY once every old file is in OLD.
+_DRAFT, _READY, _OLD = "draft", "ready", "old"
 
 
-def _is_bundle(folder: Path) -> bool:
-    manifest = folder / MANIFEST_FILE
-    return (
-        manifest.is_file()
-        and Manifest.model_fields["kind"].default.encode() in manifest.read_bytes()
+def is_vacant(out: Path) -> bool:
+    return not out.exists() or (
+        out.is_dir()
+        and all(entry.name in _SYSTEM_FILES or is_scratch(entry) for entry in out.iterdir())
     )
 
 
-def check_destination(out: Path) -> None:
-    if out.exists() and not (out.is_dir() and (_is_bundle(out) or not any(out.iterdir()))):
-        raise PocketError(f"{out} exists and is not a bundle. Choose a new or empty folder.")
-    if Path.cwd().is_relative_to(out):
-        raise PocketError(f"{out} is replaced whole, so export from outside it.")
+def _entries(folder: Path) -> list[str]:
+    """What is moved as one piece, the manifest last."""
+    names = []
+    for entry in folder.glob("*"):
+        is_shared = entry.name in _SHARED_FOLDERS and entry.is_dir() and not entry.is_symlink()
+        names += [f"{entry.name}/{p.name}" for p in entry.iterdir()] if is_shared else [entry.name]
+    return sorted(names, key=lambda name: name == MANIFEST_FILE)
 
 
-def _keep_user_files(old: Path, new: Path) -> None:
-    """What a user put into the old bundle, such as notes or a report, moves to the new one."""
-    models = [f"model{entry.suffix}" for entry in FORMATS.values()]
-    ours = [MANIFEST_FILE, REPORT_FILE, PAGE_FILE, *models]
-    ours += [f"{DENSE_FOLDER}/{name}" for name in models]
-    ours += [f"{REFERENCE_FOLDER}/{side}_*.bin" for side in ("input", "output", "dense_output")]
-    skipped = {path for pattern in ours for path in old.glob(pattern)}
+def _make_way(out: Path, names: Iterable[str]) -> list[str]:
+    """The old files that give way to `names`. Raises if one of the user's would have to."""
+    if not is_vacant(out) and manifest_in(out) is None:
+        raise PocketError(
+            f"{out} exists and is not a bundle, or its {MANIFEST_FILE} is damaged. "
+            "Choose a new or empty folder."
+        )
+    wanted = set(names)
+    replaced = replaced_files(out, wanted)
+    for name in sorted(wanted - set(replaced)):
+        path = out / name
+        if path.parent != out and (path.parent.is_symlink() or path.parent.is_file()):
+            path = path.parent
+        if os.path.lexists(path):
+            raise PocketError(
+                f"{path} is not part of the bundle there, and would be overwritten. "
+                "Move it away, or choose another folder."
+            )
+    return replaced
 
-    def ignored(folder: str, names: list[str]) -> list[str]:
-        paths = [Path(folder, name) for name in names]
-        rewritten = [p for p in paths if (new / p.relative_to(old)).is_file()]
-        emptied = [p for p in paths if p.is_dir() and {*p.iterdir()} and {*p.iterdir()} <= skipped]
-        return [path.name for path in paths if path in {*skipped, *rewritten, *emptied}]
 
-    shutil.copytree(old, new, symlinks=True, ignore=ignored, dirs_exist_ok=True)
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.rename(target)
+
+
+def _drop_emptied_folders(out: Path, names: Iterable[str]) -> None:
+    for folder in {(out / name).parent for name in names} - {out}:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _commit(work: Path, out: Path) -> None:
+    if not out.exists():
+        (work / _DRAFT).rename(out)
+        return
+    new = _entries(work / _DRAFT)
+    old = _make_way(out, new)
+    moves = [(out / name, work / _OLD / name) for name in old]
+    moves += [(work / _DRAFT, work / _READY), *((work / _READY / name, out / name) for name in new)]
+    begun = []
+    try:
+        for move in moves:
+            begun.append(move)
+            _move(*move)
+    except BaseException:
+        for source, target in reversed(begun):
+            if not os.path.lexists(source):
+                _move(target, source)
+        raise
+    finally:
+        _drop_emptied_folders(out, old + new)
+
+
+def _settle(scratch: Scratch, out: Path) -> None:
+    """Finish or undo a commit that was cut short. If that fails, the files stay for next time."""
+    side = scratch.folder / (_READY if (scratch.folder / _READY).exists() else _OLD)
+    for name in _entries(side):
+        if not os.path.lexists(out / name):
+            _move(side / name, out / name)
+    scratch.remove()
+
+
+def _claim(out: Path) -> Scratch:
+    beside = f".{out.name[:40]}.{zlib.crc32(os.fsencode(out.name)):08x}."
+    if out.is_dir():
+        scratch = Scratch.create(out, _INSIDE)
+        with suppress(OSError):  # Nothing can be renamed out of a mount point, or into one.
+            scratch.root = scratch.root.rename(out.with_name(beside + scratch.root.name[-8:]))
+    else:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        scratch = Scratch.create(out.parent, beside)
+    try:
+        in_use = 0
+        for place in ((out.parent, beside), (out, _INSIDE)):
+            for abandoned in others(*place):
+                in_use += abandoned is None
+                if abandoned:
+                    _settle(abandoned, out)
+        if in_use > 1:
+            raise PocketError(f"Another export is writing {out}. Wait, or choose another.")
+    except BaseException:
+        scratch.remove()
+        raise
+    return scratch
 
 
 @contextmanager
-def staged(out: Path) -> Iterator[Path]:
-    """Yield an empty folder, which becomes `out` only if the block finishes."""
-    out = out.resolve()
-    draft, previous = (out.with_name(f".{out.name}.{state}") for state in ("partial", "previous"))
-    lock = FileLock(cache_folder("locks") / hashlib.sha256(os.fsencode(out)).hexdigest())
+def staged(out: Path, planned: Iterable[str] = ()) -> Iterator[Path]:
+    """Yield an empty folder, whose content goes to `out` only if the block finishes.
+
+    A file of the user's that has one of the `planned` names is reported before the work starts.
+    """
+    out = Path(os.path.realpath(out))
     try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise PocketError(f"Another export is writing {out}. Wait, or choose another.") from None
-    try:
-        if previous.exists() and not out.exists():
-            previous.rename(out)  # An earlier export was killed between its two renames.
-        check_destination(out)
-        for leftover in (draft, previous):
-            shutil.rmtree(leftover, ignore_errors=True)
-        draft.mkdir(parents=True)
-        yield draft
-        check_destination(out)
-        if out.exists():
-            _keep_user_files(out, draft)
-            out.rename(previous)
-        draft.rename(out)
-        shutil.rmtree(previous, ignore_errors=True)
+        scratch = _claim(out)
+        try:
+            _make_way(out, planned)
+            (scratch.folder / _DRAFT).mkdir()
+            yield scratch.folder / _DRAFT
+            _commit(scratch.folder, out)
+        finally:
+            with scratch.marker:
+                _settle(scratch, out)
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            cache_folder("logs")  # Raises if it is the converters' log that has no room.
         raise PocketError(f"Cannot write {out}: {error.strerror or error}.") from error
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-        lock.release()

@@ -4,12 +4,13 @@ import hashlib
 import shutil
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from pocketbench.cache import cache_folder
+from pocketbench.cache import OWN_PREFIX, cache_folder
 from pocketbench.errors import PocketError
 from pocketrank import structure
 from pocketrank.compression.network import Layers
@@ -29,10 +30,11 @@ class Checkpoint:
                 tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data
             )
         root = cache_folder("compress")
-        self.folder = root / digest.hexdigest()[:32]
-        for folder in root.iterdir():
-            if folder.stat().st_mtime < time.time() - _KEPT_SECONDS:
-                shutil.rmtree(folder, ignore_errors=True)
+        self.folder = root / f"{OWN_PREFIX}{digest.hexdigest()[:32]}"
+        for folder in root.glob(f"{OWN_PREFIX}*"):
+            with suppress(OSError):
+                if folder.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                    shutil.rmtree(folder)
 
     def put(self, key: str, facts: Any = None, layers: Layers | None = None) -> None:
         layers = layers or {}

@@ -71,8 +71,11 @@ def _from_saved(path: Path) -> tuple[nn.Module, Any]:
     header = saving.header_of(path) or {}
     if header.get("whole"):
         return saving.load(path), None
-    if not header.get("source"):
-        raise PocketError(f"{path} holds no code. Name the model, and add --weights {path}.")
+    if not str(header.get("source")).startswith(hubs.PREFIXES):
+        raise PocketError(
+            f"{path} holds no code, and none that it names is run. "
+            f"Name the model, and add --weights {path}."
+        )
     model, known = _resolve(header["source"], has_weights=True)
     return saving.load(path, model), known
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pocketbench.errors import PocketError
+from pocketbench.scratch import replacing
 
 
 def require_writable(path: Path, suffixes: tuple[str, ...]) -> None:
@@ -13,9 +14,5 @@ def require_writable(path: Path, suffixes: tuple[str, ...]) -> None:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}.partial")
-    try:
+    with replacing(path) as draft:
         draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
