@@ -252,5 +252,5 @@ def test_data_dependent_control_flow_names_the_line():
 def test_nan_weights_name_the_layer():
     model = nn.Sequential(nn.Identity(), torchtt_linear((2, 3), (3, 2), 2))
     model[1].cores[0].data[0, 0, 0, 0] = float("nan")
-    with pytest.raises(pocketrank.PocketError, match="1\\..* holds NaN"):
+    with pytest.raises(pocketrank.PocketError, match=r"1\.cores\.0 holds NaN"):
         pocketrank.lower(model, (torch.randn(1, 2, 3),))

@@ -20,6 +20,8 @@ from pocketrank.verify.scales import discrete_scales, is_discrete, real_scales, 
 MADE_UP, EXAMPLE, FRESH, REAL = "a made-up input", "the example", "fresh inputs", "real samples"
 REAL_CASES = 8
 DYNAMIC_BATCHES = (1, 3)
+# Not a usual seed, or the made-up input could be the very noise that a user drew as data.
+_SEED = 48_271
 # Rounding tips a near tie one way or the other, so it takes more runs to find them all.
 _JITTERED_RUNS, _RUNS_WITH_TIES = 2, 10
 
@@ -106,7 +108,7 @@ def make_cases(
     if any(output.numel() and output.isnan().all() for output in first.outputs):
         raise PocketError("The model returns only NaN on the example. Check its weights and input.")
     samples = samples[: 8 * REAL_CASES]
-    maker = InputMaker(input_domains(program, samples), torch.Generator().manual_seed(0))
+    maker = InputMaker(input_domains(program, samples), torch.Generator().manual_seed(_SEED))
     made_up = maker.made_up(samples or [example])
     fallbacks = ([fill(x) for x in example] for fill in (torch.ones_like, torch.zeros_like))
     cases = [_shippable(program, [made_up, *fallbacks], first), first]
