@@ -6,7 +6,6 @@ from tempfile import TemporaryDirectory
 import torch
 from torch.utils._pytree import tree_leaves
 
-from coreml_interpreter import run_coreml
 from pocketbench.host import host_runner
 from pocketbench.protocol import Job, ModelTask, TensorFile
 from pocketrank.backends import BACKENDS
@@ -24,7 +23,9 @@ def assert_close(actual, expected, tolerance=1e-4):
 
 def run_file(format_name, path, inputs):
     if format_name == "coreml":
-        return run_coreml(path, inputs)
+        backend, arrays = BACKENDS[format_name], [x.numpy() for x in inputs]
+        (outputs,) = in_process(new_log(), backend, backend.evaluate, path, [arrays])
+        return list(map(torch.from_numpy, outputs))
     with TemporaryDirectory() as name:
         folder = Path(name)
         files = [TensorFile.write(x.numpy(), folder, f"in{n}") for n, x in enumerate(inputs)]

@@ -2,6 +2,7 @@
 
 from pocketrank.backends.base import Backend
 from pocketrank.backends.coreml.convert import convert, load
+from pocketrank.backends.coreml.evaluate import evaluate
 from pocketrank.backends.coreml.read import read
 from pocketrank.plan.cost import Target
 
@@ -20,4 +21,6 @@ TARGET = Target(
 )
 
 
-BACKEND = Backend("coreml", ("coremltools",), TARGET, load, convert, read, max_rank=5)
+BACKEND = Backend(
+    "coreml", ("coremltools",), TARGET, load, convert, read, max_rank=5, evaluate=evaluate
+)
