@@ -18,6 +18,8 @@ from pocketrank.compression import pipeline
 from pocketrank.compression.api import compress_to_bundle, settings_for
 from pocketrank.compression.goal import Goal
 from pocketrank.compression.network import Network
+from pocketrank.data.options import ReadOptions
+from pocketrank.data.reader import read_data
 from pocketrank.nn import CPConv2d, FactorizedLayer, LowRankEmbedding
 
 QUIET = {"target": "onnx", "progress": lambda _: None}
@@ -81,6 +83,17 @@ def test_the_command_writes_a_verified_bundle_and_a_true_report(tmp_path):
     assert f"{shown['factorized fp32']['speedup']['ratio']:.2f}x" in page
     assert str(tmp_path) not in page
     assert not any(entry["failure"] for entry in pocketbench.run(out)["comparisons"])
+
+
+def test_classes_in_the_wrong_order_are_refused_before_the_work(tmp_path):
+    rows = clusters(200)
+    np.save(tmp_path / "calibration.npy", rows + 0.01)
+    np.savez(tmp_path / "eval.npz", x=rows, kind=(classifier()(rows).argmax(1) + 1) % 4)
+    arguments = ["compress", f"{__file__}:classifier", "--speedup", "2", "--out", f"{tmp_path}/out"]
+    arguments += ["--calibration", f"{tmp_path}/calibration.npy", "--eval", f"{tmp_path}/eval.npz"]
+    result = CliRunner().invoke(cli, [*arguments, "--label-column", "kind", "--target", "onnx"])
+    assert "In another order it gets 100%. Give --labels" in str(result.exception)
+    assert not (tmp_path / "out").exists()
 
 
 def test_an_int8_bundle_is_scored_in_each_runtime(tmp_path):
@@ -205,6 +218,14 @@ def test_a_text_model_goes_from_a_tsv_file_to_a_bundle(tmp_path):
         cli, [*arguments, "--out", f"{tmp_path}/out"], catch_exceptions=False
     )
     assert json.loads(result.stdout)["goal_met"]
+    first = (tmp_path / "train.tsv").read_text().partition("\t")[0]
+    said = [line for line in result.stderr.splitlines() if line.startswith("Read for")]
+    assert said == [f"Read for calibration: 80 texts (column 1), the first {first!r}"]
+    assert all(repr(first) not in file.read_text() for file in tmp_path.glob("out/*.json"))
+    model = pocketrank.load(tmp_path / "out/compressed.safetensors")
+    (tmp_path / "pairs.csv").write_text("a,b\nw0,w1\n")
+    pair = read_data(tmp_path / "pairs.csv", model, options=ReadOptions(text_column=["b", "a"]))
+    assert pair.read([0])[0][0, :6].tolist() == [2, 6, 3, 5, 3, 0]
     loaded, tokens = (
         pocketrank.load(tmp_path / "out/compressed.safetensors"),
         torch.randint(35, (1, 12)),

@@ -7,6 +7,7 @@ from typer import Exit, Option
 
 from pocketrank.cli import options
 from pocketrank.cli.terminal import progress, say
+from pocketrank.data.options import ReadOptions
 
 
 def compress(
@@ -28,6 +29,9 @@ def compress(
     evaluation: Annotated[
         Path | None, Option("--eval", help="Labelled data, used only to report accuracy.")
     ] = None,
+    labels: options.Labels = None,
+    text_column: options.TextColumn = None,
+    label_column: options.LabelColumn = None,
     precision: options.Precision = "fp32",
     to: options.To = None,
     inputs: options.Inputs = None,
@@ -63,6 +67,7 @@ def compress(
             out,
             settings,
             evaluation=evaluation,
+            options=ReadOptions(labels, text_column, label_column),
             to=to,
             inputs=source.inputs,
             weights_only=weights_only,

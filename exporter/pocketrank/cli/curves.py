@@ -8,7 +8,7 @@ from pocketbench.errors import PocketError
 from pocketbench.table import plain_table
 from pocketrank.cli.terminal import console, progress, say
 from pocketrank.compression.curves import error_curves, plot_curves
-from pocketrank.data.dataset import as_batch
+from pocketrank.data.options import ReadOptions
 from pocketrank.sources.model import load_source
 
 
@@ -18,6 +18,7 @@ def show_curves(
     weights: Path | None,
     layer: str | None,
     calibration: Path | None,
+    options: ReadOptions,
     plot: Path | None,
     as_json: bool,
 ) -> None:
@@ -28,7 +29,7 @@ def show_curves(
     with progress() as show:
         show(f"Fitting {layer} at each rank")
         source = load_source(model, inputs, weights)
-        curves = error_curves(source.model, layer, calibration, as_batch(source.inputs))
+        curves = error_curves(source.model, layer, calibration, source.inputs, options, show)
     title = f"{layer}: error of its {'output on the calibration data' if calibration else 'weight'}"
     if as_json:
         points = [

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from pocketrank.cli import options
+from pocketrank.data.options import ReadOptions
 
 if TYPE_CHECKING:
     from pocketbench.manifest import LayerRecord
@@ -38,6 +39,9 @@ def inspect(
     ] = None,
     plot: Annotated[Path | None, Option(help="With --layer: a .png or .svg to draw.")] = None,
     calibration: options.Calibration = None,
+    labels: options.Labels = None,
+    text_column: options.TextColumn = None,
+    label_column: options.LabelColumn = None,
     as_json: options.Json = False,
 ) -> None:
     """Show each factorized layer's kind, shapes, plan, weights and FLOPs against dense."""
@@ -47,7 +51,8 @@ def inspect(
     if layer is not None or plot:
         from pocketrank.cli.curves import show_curves
 
-        show_curves(model, inputs or (), weights, layer, calibration, plot, as_json)
+        reading = ReadOptions(labels, text_column, label_column)
+        show_curves(model, inputs or (), weights, layer, calibration, reading, plot, as_json)
         return
     manifest = read_manifest(Path(model)) if Path(model).is_dir() else None
     if manifest:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
+from pocketrank.data.summary import Summary
+
 PIPED_WIDTH = 120
 
 
@@ -27,4 +29,11 @@ def progress() -> Iterator[Callable[[str], None]]:
         yield lambda step: say(step, to_stderr=True)
         return
     with console(to_stderr=True).status("") as status:
-        yield lambda step: status.update(Text(step))
+
+        def show(step: str) -> None:
+            if isinstance(step, Summary):
+                status.console.print(Text(step), soft_wrap=True)
+            else:
+                status.update(Text(step))
+
+        yield show

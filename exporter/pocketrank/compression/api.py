@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 from pocketbench.errors import PocketError
 from pocketbench.manifest import ImageClassifier
@@ -23,6 +24,7 @@ from pocketrank.bundle.export import Bundle, PartialExport, export, require_choi
 from pocketrank.bundle.folder import MODULE_FILE, PAGE_FILE, REPORT_FILE, staged
 from pocketrank.capture.reference import Inputs
 from pocketrank.compression.account import write_account
+from pocketrank.compression.augment import are_photos
 from pocketrank.compression.calibration import AMPLE_SAMPLES, Calibration, working_copy
 from pocketrank.compression.choosing import Settings
 from pocketrank.compression.fidelity import are_scores
@@ -32,8 +34,12 @@ from pocketrank.compression.pipeline import Compression
 from pocketrank.compression.progress import Say
 from pocketrank.compression.report import Report
 from pocketrank.data.arrays import has_splits
-from pocketrank.data.dataset import Batch, Dataset, as_batch
+from pocketrank.data.binding import Binding
+from pocketrank.data.class_order import require_fitting_order
+from pocketrank.data.dataset import Batch, Dataset
+from pocketrank.data.options import NO_OPTIONS, Column, Labels, ReadOptions, TextColumns
 from pocketrank.data.reader import Data, read_data
+from pocketrank.data.summary import Summary
 from pocketrank.saving import save
 
 MAX_WEIGHTS = 300_000_000
@@ -63,6 +69,7 @@ def settings_for(
 def _start(
     model: nn.Module,
     calibration: Data | None,
+    options: ReadOptions,
     inputs: Inputs | None,
     weights_only: bool,
     settings: Settings,
@@ -81,7 +88,7 @@ def _start(
     if isinstance(model, nn.Module) and sum(p.numel() for p in model.parameters()) > MAX_WEIGHTS:
         raise PocketError(f"The model has over {MAX_WEIGHTS:,} weights. Compress it in parts.")
     model = working_copy(model, is_ours)
-    example = as_batch(inputs)
+    example = Binding.of_model(model, inputs).example
     if calibration is None:
         if example is None or settings.goal.max_drop:
             raise PocketError(
@@ -91,9 +98,9 @@ def _start(
         run.notes.append("Only the weights were fitted. Expect a large loss until you fine-tune.")
         return run
     say("Reading the calibration data")
-    data = read_data(calibration, model, example)
+    data = read_data(calibration, model, example, options=options, say=say)
     samples = data.sample()
-    split = Calibration.split(model, samples)
+    split = Calibration.split(model, samples, are_photos(samples, data, model))
     first = tuple(part[:1].clone() for part in split.fitted)
     run = Compression(model, split, first, settings, scratch, say)
     run.notes += data.notes
@@ -129,6 +136,9 @@ def compress(
     max_drop: float | None = None,
     precision: Precision = "fp32",
     inputs: Inputs | None = None,
+    labels: Labels | None = None,
+    text_column: TextColumns | None = None,
+    label_column: Column | None = None,
     weights_only: bool = False,
     distill_seconds: float | None = None,
     device: str | None = None,
@@ -144,8 +154,9 @@ def compress(
         speedup = 2.0
     goal = Goal(speedup, size_ratio, max_drop)
     settings = settings_for(goal, target, precision, distill_seconds, device)
+    options = ReadOptions(labels, text_column, label_column)
     with _working(progress) as (scratch, say):
-        run = _start(model, calibration, inputs, weights_only, settings, scratch, say)
+        run = _start(model, calibration, options, inputs, weights_only, settings, scratch, say)
         compressed = run.run()
         for note in run.notes:
             say(note)
@@ -166,15 +177,18 @@ def _require_apart(*sources: Data | None) -> None:
         raise PocketError("Accuracy on calibration data flatters. Give --eval other samples.")
 
 
-def _evaluation(run: Compression, data: Data, example: Batch) -> Dataset:
+def _evaluation(run: Compression, data: Data, example: Batch, options: ReadOptions) -> Dataset:
     """Read before the slow work starts, so that a mistake in it costs no time."""
     scores = run.network.outputs(run.network.dense, run.batches[0])[0]
     if not are_scores(scores):
         raise PocketError("--eval measures top-1, so it needs a model that returns class scores.")
-    dataset = read_data(data, run.bench.dense, example, classes=scores.shape[1])
+    dataset = read_data(
+        data, run.bench.dense, example, scores.shape[1], options=options, say=run.say
+    )
     shapes = [[part.shape for part in batch] for batch in (dataset.read([0]), example)]
     if shapes[0] != shapes[1]:
         raise PocketError(f"Evaluation samples have shapes {shapes[0]}, not {shapes[1]}.")
+    require_fitting_order(dataset, lambda batch: tree_leaves(run.bench.dense(*batch))[0])
     run.notes += dataset.notes
     return dataset
 
@@ -186,6 +200,7 @@ def compress_to_bundle(
     settings: Settings,
     *,
     evaluation: Data | None = None,
+    options: ReadOptions = NO_OPTIONS,
     to: str | Iterable[str] | None = None,
     inputs: Inputs | None = None,
     weights_only: bool = False,
@@ -201,9 +216,11 @@ def compress_to_bundle(
     formats = [settings.backend.name, *(b.name for b in select_backends(to)[0])]
     _require_apart(calibration, evaluation)
     with staged(out) as draft, _working(progress) as (scratch, say):
-        run = _start(model, calibration, inputs, weights_only, settings, scratch, say, is_ours=True)
+        run = _start(
+            model, calibration, options, inputs, weights_only, settings, scratch, say, is_ours=True
+        )
         example = run.bench.example
-        labelled = None if evaluation is None else _evaluation(run, evaluation, example)
+        labelled = None if evaluation is None else _evaluation(run, evaluation, example, options)
         compressed = run.run()
         with TemporaryDirectory(dir=draft) as inner:
             try:
@@ -218,7 +235,8 @@ def compress_to_bundle(
                     calibration=run.bench.samples or None,
                     tune=False,
                     image_classifier=image_classifier,
-                    progress=say,
+                    # What export reads is what was read above, and said there.
+                    progress=lambda step: isinstance(step, Summary) or say(step),
                 )
             except PartialExport as incomplete:
                 bundle = incomplete.bundle

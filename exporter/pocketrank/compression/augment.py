@@ -2,9 +2,13 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from pocketrank.data.dataset import Batch
+from pocketrank.data.dataset import Batch, Dataset
+from pocketrank.data.preprocessing import takes_images
+
+# A photo's channels are correlated, but not the same.
+_LEAST_LIKENESS, _GREY_LIKENESS, _JUDGED = 0.3, 0.9999, 32
 
 
 def _crop_and_flip(images: Tensor, generator: torch.Generator) -> Tensor:
@@ -23,10 +27,18 @@ def are_images(batch: Batch) -> bool:
     return len(batch) == 1 and first.ndim == 4 and first.shape[1] <= 4 and first.is_floating_point()
 
 
+def are_photos(samples: Batch, data: Dataset, model: nn.Module) -> bool:
+    """Colour pictures. A mirrored spectrogram, digit or scan is nothing that a model will see."""
+    first = samples[0]
+    if len(samples) > 1 or first.ndim != 4 or first.shape[1] != 3 or not first.is_floating_point():
+        return False
+    likeness = float(first[:_JUDGED].transpose(0, 1).flatten(1).double().corrcoef().min())
+    is_colour = likeness < _GREY_LIKENESS
+    return is_colour and (data.from_images or (takes_images(model) and likeness > _LEAST_LIKENESS))
+
+
 def augmented(batch: Batch, generator: torch.Generator) -> Batch:
-    """Images are cropped, flipped and often blended. Other inputs stay as they are."""
-    if not are_images(batch):
-        return batch
+    """Photos are cropped, flipped and often blended."""
     images = _crop_and_flip(batch[0], generator)
     blend = (0.7 * torch.rand(len(images), 1, 1, 1, generator=generator) - 0.2).clamp_min(0)
     return (images.lerp(images.roll(1, 0), blend.to(images)),)

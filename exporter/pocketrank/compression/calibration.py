@@ -52,13 +52,14 @@ class Calibration:
     fitted: Batch
     set_aside: Batch
     batch_size: int
+    are_photos: bool = False
 
     @property
     def size(self) -> int:
         return len(self.fitted[0]) + len(self.set_aside[0])
 
     @classmethod
-    def split(cls, model: nn.Module, samples: Batch) -> "Calibration":
+    def split(cls, model: nn.Module, samples: Batch, are_photos: bool = False) -> "Calibration":
         count = len(samples[0])
         if count < LEAST_SAMPLES:
             raise PocketError(
@@ -67,7 +68,8 @@ class Calibration:
             )
         size = _batch_size(model, samples)
         aside = size * max(1, min(count // 10, _MOST_SET_ASIDE) // size)
-        return cls(tuple(t[aside:] for t in samples), tuple(t[:aside] for t in samples), size)
+        fitted, set_aside = tuple(t[aside:] for t in samples), tuple(t[:aside] for t in samples)
+        return cls(fitted, set_aside, size, are_photos)
 
 
 def working_copy(model: nn.Module, is_ours: bool = False) -> nn.Module:

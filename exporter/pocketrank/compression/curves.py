@@ -8,15 +8,19 @@ from matplotlib.figure import Figure
 from torch import nn
 
 from pocketbench.errors import PocketError
+from pocketrank.capture.reference import Inputs
 from pocketrank.compression import weights_only
 from pocketrank.compression.calibration import Calibration, working_copy
 from pocketrank.compression.errors import measured_errors
 from pocketrank.compression.methods import Choice
 from pocketrank.compression.network import Network, public
 from pocketrank.compression.pricing import size_prices
+from pocketrank.compression.progress import Say
 from pocketrank.compression.sensitivity import measure_sensitivity
 from pocketrank.compression.survey import dense_problems
-from pocketrank.data.dataset import Batch, batches_of
+from pocketrank.data.binding import Binding
+from pocketrank.data.dataset import batches_of
+from pocketrank.data.options import NO_OPTIONS, ReadOptions
 from pocketrank.data.reader import Data, read_data
 
 _SAMPLES = 288
@@ -34,15 +38,22 @@ def _site_name(network: Network, layer: str) -> str:
 
 @torch.no_grad()
 def error_curves(
-    model: nn.Module, layer: str, calibration: Data | None, example: Batch | None
+    model: nn.Module,
+    layer: str,
+    calibration: Data | None,
+    inputs: Inputs | None,
+    options: ReadOptions = NO_OPTIONS,
+    say: Say = lambda _: None,
 ) -> dict[Choice, tuple[float, float]]:
     """Per choice, the share of the weights that it keeps and its relative error.
 
     That is the error of the layer's output on the calibration data, or else of its weight.
     """
     model = working_copy(model)
+    example = Binding.of_model(model, inputs).example
     if calibration is not None:
-        split = Calibration.split(model, read_data(calibration, model, example).sample(_SAMPLES))
+        data = read_data(calibration, model, example, options=options, most=_SAMPLES, say=say)
+        split = Calibration.split(model, data.sample(_SAMPLES))
         batches = batches_of(split.fitted, split.batch_size)
     elif example:
         batches = [example]

@@ -82,7 +82,13 @@ def agreement(network: Network, layers: Layers, batches: Sequence[Batch]) -> flo
 
 
 def distil(
-    network: Network, layers: Layers, samples: Batch, steps: int, seconds: float, start: float = 0.0
+    network: Network,
+    layers: Layers,
+    samples: Batch,
+    steps: int,
+    seconds: float,
+    start: float = 0.0,
+    are_photos: bool = False,
 ) -> Iterator[tuple[float, Layers]]:
     """After each step, the share of the schedule that is done and the layers so far.
 
@@ -103,7 +109,9 @@ def distil(
         while len(order) < network.batch_size:
             order = torch.cat([order, torch.randperm(len(samples[0]), generator=generator)])
         picked, order = order[: network.batch_size], order[network.batch_size :]
-        batch = augmented(tuple(part[picked].to(network.device) for part in samples), generator)
+        batch = tuple(part[picked].to(network.device) for part in samples)
+        if are_photos:
+            batch = augmented(batch, generator)
         targets = _run(network, network.dense, batch, tap)
         with torch.enable_grad():
             outputs = _run(network, student, batch, tap)

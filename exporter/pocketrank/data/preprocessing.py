@@ -1,10 +1,10 @@
 """Each model's own way from an image or a text to its inputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from pocketbench.errors import PocketError
 from pocketrank.data.dataset import Batch
@@ -37,6 +37,11 @@ def class_names(model: nn.Module) -> ClassNames:
     return [[synset, words, *words.split(", ")] for synset, words in described]
 
 
+def takes_images(model: nn.Module) -> bool:
+    has_own = callable(getattr(model, "preprocess", None))
+    return has_own or isinstance(model, VisionModel) or _timm_config(model) is not None
+
+
 def image_preprocessing(model: nn.Module, example: Batch | None) -> Preprocess:
     """The model's own `preprocess` attribute, or what timm or transformers say about it."""
     if callable(own := getattr(model, "preprocess", None)):
@@ -44,7 +49,7 @@ def image_preprocessing(model: nn.Module, example: Batch | None) -> Preprocess:
     if config := _timm_config(model):
         from timm.data import create_transform, resolve_data_config
 
-        size = {"input_size": tuple(example[0].shape[1:])} if example else {}
+        size = {"input_size": tuple(example[0].shape[-3:])} if example else {}
         settings = resolve_data_config(size, pretrained_cfg=config)
         transform = create_transform(**settings)
         mode = "L" if settings["input_size"][0] == 1 else "RGB"
@@ -61,18 +66,18 @@ def image_preprocessing(model: nn.Module, example: Batch | None) -> Preprocess:
     )
 
 
-def tokenizer(model: nn.Module, example: Batch | None) -> Callable[[Sequence[str]], Batch]:
+def tokenizer(model: nn.Module, example: Batch | None) -> Callable[..., dict[str, Tensor]]:
+    """A function of a list of texts, or of two lists for pairs."""
     if not isinstance(model, TextModel):
         raise PocketError("Text needs an hf: model's tokenizer. Pass token ids as an .npz file.")
     from transformers import AutoTokenizer
 
     own = AutoTokenizer.from_pretrained(_hub_config(model).name_or_path)
     own.pad_token = own.pad_token or own.eos_token
-    length = example[0].shape[1] if example else DEFAULT_TOKENS
+    length = example[0].shape[-1] if example else DEFAULT_TOKENS
 
-    def tokenize(texts: Sequence[str]) -> Batch:
+    def tokenize(*texts: list[str]) -> dict[str, Tensor]:
         options = {"padding": "max_length", "truncation": True, "max_length": length}
-        tokens = own(list(texts), return_tensors="pt", **options)
-        return tokens["input_ids"], tokens["attention_mask"]
+        return dict(own(*texts, return_tensors="pt", return_attention_mask=True, **options))
 
     return tokenize

@@ -1,125 +1,183 @@
 """Texts in a plain file, one per line, or in a CSV or TSV table."""
 
-import csv
-import io
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from pocketbench.errors import PocketError
-
-MAX_BYTES = 256 * 2**20
-TEXT_HEADERS = ("text", "sentence", "review", "content", "comment", "tweet", "message", "question")
-LABEL_HEADERS = ("label", "labels", "class", "target", "sentiment", "category", "y")
-_TITLE_ROWS = 10
-
-Rows = list[tuple[int, list[str]]]
+from pocketrank.data import columns
+from pocketrank.data.header import header_place, is_position
+from pocketrank.data.options import NO_OPTIONS, Column, ReadOptions
+from pocketrank.data.rows import Row, columns_of, lines_of, read_rows, read_text, usual_width
+from pocketrank.data.summary import excerpt, listed
 
 
 @dataclass(frozen=True)
 class Texts:
+    """`pairs` holds each sample's second text, if it has one."""
+
     texts: list[str]
+    pairs: list[str] | None
     labels: list[str] | None
+    description: str
 
 
-def _content(path: Path) -> str:
-    if path.stat().st_size > MAX_BYTES:
-        raise PocketError(f"{path} is over 256 MiB. A few thousand lines of it are enough.")
-    try:
-        content = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        content = "\0"
-    if "\0" in content:
-        raise PocketError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return content.replace("\N{NO-BREAK SPACE}", " ")
+@dataclass(frozen=True)
+class _Table:
+    """Without a header, the names are empty."""
+
+    path: Path
+    names: list[str]
+    rows: list[Row]
+
+    def title(self, place: int) -> str:
+        return excerpt(self.names[place]) if self.names[place] else str(place + 1)
+
+    def titles(self) -> str:
+        return listed(self.names) if any(self.names) else f"1 to {len(self.names)}"
+
+    def named(self, *names: str) -> list[int]:
+        return [place for place, name in enumerate(self.names) if name.casefold() in names]
+
+    def find(self, column: Column) -> list[int]:
+        if is_position(column) and 0 < int(column) <= len(self.names):
+            return [int(column) - 1]
+        return self.named(str(column).strip().casefold())
+
+    def require(self, column: Column, option: str) -> int:
+        if len(found := self.find(column)) != 1:
+            raise PocketError(
+                f"{option} {column} names no single column of {self.path}. Its columns are "
+                f"{self.titles()}. Give a name, or a number from 1."
+            )
+        return found[0]
 
 
-def _split(content: str, delimiter: str) -> Rows:
-    """Rows with their line numbers. TSV files seldom quote, and their texts may hold quotes."""
-    try:
-        reader = csv.reader(io.StringIO(content), delimiter=delimiter, strict=True)
-        rows = [(reader.line_num, row) for row in reader]
-    except csv.Error:
-        if delimiter != "\t":
-            raise
-        rows = list(enumerate((line.split("\t") for line in content.split("\n")), start=1))
-    stripped = ((line, [cell.strip() for cell in row]) for line, row in rows)
-    return [(line, row) for line, row in stripped if any(row)]
+def _table(path: Path, options: ReadOptions) -> tuple[_Table, bool]:
+    """And whether the file is a plain list of lines."""
+    content = read_text(path)
+    rows, delimiter = read_rows(content, path)
+    asked = [*options.text_columns, *filter(None, [options.label_column])]
+    if delimiter is None and not (rows and rows[0].cells[0] in asked):
+        return _Table(path, [""], rows), True
+    place = header_place(rows, asked, path)
+    if place is None:
+        names = [""] * usual_width(rows)
+    else:
+        header = rows[place].cells
+        names = header[: max(number for number, name in enumerate(header) if name) + 1]
+        rows = [row for row in rows[place + 1 :] if row.cells != header]
+    width = len(names)
+    odd = [r for r in rows if any(r.cells[width:]) or (len(r.cells) < width and place is None)]
+    is_one_column = width == 1 or (place is None and any(len(row.cells) == 1 for row in rows))
+    if odd and is_one_column and len(options.text_columns) == 1:
+        lines = dict(lines_of(content))
+        rows = [Row(line, lines[line] if len(cells) > 1 else cells) for line, cells in rows]
+        return _Table(path, names[:1], rows), False
+    if odd:
+        whole = f"give --text-column {names[0] or 1}, or " * is_one_column
+        raise PocketError(
+            f"{path}, line {odd[0].line}: {len(odd[0].cells)} cells where {width} were expected. "
+            f"Quote the texts that hold {delimiter!r}"
+            + (". " if is_one_column else ", so that --text-column can choose among them. ")
+            + f"If each line is one text, {whole}rename the file to .txt."
+        )
+    rows = [Row(line, (cells + [""] * width)[:width]) for line, cells in rows]
+    table = _Table(path, names, rows)
+    if delimiter == "," and place is None and not asked:
+        _require_no_prose(table, content)
+    return table, False
 
 
-def _usual_width(rows: Rows) -> tuple[int, int]:
-    """The commonest number of cells, and how many rows have it."""
-    return Counter(len(row) for _, row in rows).most_common(1)[0] if rows else (0, 0)
+def _require_no_prose(table: _Table, content: str) -> None:
+    """In "Yes, a good film" the comma is part of the text, though "Yes" could be a label."""
+    is_spaced = len(table.names) > 1 and content.count(",") == content.count(", ")
+    if is_spaced and not any(map(columns.are_numbers, columns_of(table.rows))):
+        raise _unclear_text(table)
 
 
-def _table(content: str, path: Path) -> Rows:
-    """Split by the delimiter that gives nearly all rows the same number of cells."""
-    first, _, rest = content.partition("\n")
-    if first.lower().startswith("sep=") and len(first) == 5:  # Excel's own hint.
-        return _split(f"\n{rest}", first[-1])
-    delimiters = "\t" if path.suffix.lower() == ".txt" else "\t;|,"
-    # A header shows the delimiter for certain, whatever the texts hold.
-    shown = [
-        d for d in delimiters if d in first and _column(first.split(d), TEXT_HEADERS) is not None
-    ]
-    for delimiter in [*shown, *delimiters]:
-        try:
-            rows = _split(content, delimiter)
-        except csv.Error as error:
-            if delimiter != ",":
-                continue
-            raise PocketError(f"{path} is no valid CSV ({error}). Check its quotes.") from error
-        width, count = _usual_width(rows)
-        if width > 1 and count >= min(0.9 * len(rows), max(len(rows) - 3, len(rows) / 2)):
-            return rows
-    if path.suffix.lower() == ".csv":
-        return _split(content, ",")
-    lines = enumerate(content.split("\n"), start=1)
-    return [(number, [line.strip()]) for number, line in lines if line.strip()]
+def _unclear_text(table: _Table) -> PocketError:
+    return PocketError(
+        f"{table.path} has the columns {table.titles()}. Say which one holds the text with "
+        "--text-column, and repeat that for a pair of texts."
+        + " If each line is one text, rename the file to .txt."
+        * (not any(table.names))
+    )
 
 
-def _column(header: list[str], names: tuple[str, ...]) -> int | None:
-    folded = [cell.casefold() for cell in header]
-    return next((folded.index(name) for name in names if name in folded), None)
+def _text_place(table: _Table, label: list[int]) -> int:
+    """The one column that can be the text."""
+    cells, labels = columns_of(table.rows), label or table.named(*columns.LABEL_NAMES)
+    places = [p for p in range(len(cells)) if p not in labels]
+    if len(cells) > 1:
+        places = [p for p in places if columns.have_letters(cells[p])]
+    if not places:
+        raise PocketError(
+            f"{table.path} seems to hold no text in its columns {table.titles()}. If one does, "
+            "name it with --text-column."
+        )
+    if any(p in places for p in table.named(*columns.TEXT_NAMES)):
+        places = [
+            p
+            for p in places
+            if columns.names_a_text(table.names[p]) or columns.are_sentences(cells[p])
+        ]
+    elif len(places) == 2 and not labels and not any(map(columns.names_a_text, table.names)):
+        repeating = [p for p in places if columns.are_categories(cells[p])]
+        words = [p for p in places if columns.are_words(cells[p])]
+        places = [p for p in places if p not in (repeating if len(repeating) == 1 else words)]
+    if len(places) != 1:
+        raise _unclear_text(table)
+    return places[0]
 
 
-def read_texts(path: Path, labelled: bool) -> Texts:
-    """Columns are found by their header. Without one, the text is the column with most letters."""
-    rows = _table(_content(path), path)
-    text = label = None
-    width = _usual_width(rows)[0]
-    for place, (_, row) in enumerate(rows[:_TITLE_ROWS]):
-        text, label = _column(row, TEXT_HEADERS), _column(row, LABEL_HEADERS)
-        # A label's name alone could be a sample, so it counts only on the first row.
-        if text is not None or (label is not None and place == 0 and len(row) > 1):
-            rows, width = [entry for entry in rows[place + 1 :] if entry[1] != row], len(row)
+def _label_place(table: _Table, texts: list[int]) -> int:
+    filled = [p for p, cells in enumerate(columns_of(table.rows)) if any(cells)]
+    for places in (table.named("label", "labels"), table.named(*columns.LABEL_NAMES), filled):
+        if places := [place for place in places if place not in texts]:
             break
-        label = None
-    if rows and width > 1 and rows[-1][1][0].casefold() in ("total", "totals"):
+    if not places:
+        raise PocketError(f"{table.path} needs a column of labels beside the texts.")
+    if len(places) > 1:
+        raise PocketError(
+            f"{table.path} has the columns {table.titles()}. Say which one holds the labels with "
+            "--label-column."
+        )
+    return places[0]
+
+
+def read_texts(path: Path, labelled: bool, options: ReadOptions = NO_OPTIONS) -> Texts:
+    if len(options.text_columns) > 2:
+        raise PocketError("Give --text-column once, or twice for a pair of texts.")
+    table, is_plain = _table(path, options)
+    if not table.rows:
+        raise PocketError(f"{path} holds no text.")
+    # One command reads calibration and evaluation files, and the first may have fewer columns.
+    label = [] if options.label_column is None else table.find(options.label_column)
+    asked = [] if is_plain and len(options.text_columns) == 1 else options.text_columns
+    texts = [table.require(column, "--text-column") for column in asked]
+    texts = texts or [_text_place(table, label)]
+    rows = [row for row in table.rows if any(row.cells[place] for place in texts)]
+    if len(table.names) > 1 and rows and rows[-1].cells[0].casefold() in ("total", "totals"):
         rows.pop()  # A spreadsheet's last row, and no sample.
     if not rows:
         raise PocketError(f"{path} holds no text.")
-    for line, row in rows:
-        if any(row[width:]) or (len(row) < width and text is None):
-            raise PocketError(
-                f"{path}, line {line}: {len(row)} cells where {width} were expected. Quote texts "
-                "that hold the delimiter, and name the columns 'text' and 'label'."
-            )
-    columns = list(zip(*((row + [""] * width)[:width] for _, row in rows), strict=True))
-    letters = [sum(map(str.isalpha, "".join(column[:1000]))) for column in columns]
-    text = letters.index(max(letters)) if text is None else text
-    kept = [number for number, cell in enumerate(columns[text]) if cell]
-    if not kept:
-        raise PocketError(f"{path} holds no text.")
-    texts = [columns[text][number] for number in kept]
-    if not labelled:
-        return Texts(texts, None)
-    others = [number for number in range(width) if number != text and any(columns[number])]
-    if label is None and len(others) != 1:
-        raise PocketError(f"{path} needs a column of labels. Name the columns 'text' and 'label'.")
-    labels = columns[others[0] if label is None else label]
-    if missing := [rows[number][0] for number in kept if not labels[number]]:
-        raise PocketError(
-            f"{path}, line {missing[0]}: the label is missing. Add it or drop the row."
+    first, *second = ([row.cells[place] for row in rows] for place in texts)
+    source = "one per line" if is_plain else f"column {' and '.join(map(table.title, texts))}"
+    labels = None
+    if labelled:
+        place = (
+            _label_place(table, texts)
+            if options.label_column is None
+            else table.require(options.label_column, "--label-column")
         )
-    return Texts(texts, [labels[number] for number in kept])
+        if missing := [row.line for row in rows if not row.cells[place]]:
+            raise PocketError(
+                f"{path}, line {missing[0]}: the label is missing. Add it or drop the row."
+            )
+        labels = [row.cells[place] for row in rows]
+        source += f", labels in column {table.title(place)}"
+    if left_out := len(table.rows) - len(rows):
+        source += f", without {left_out:,} rows that hold no text or a total"
+    shown = " with ".join(excerpt(rows[0].cells[place]) for place in texts)
+    description = f"{len(rows):,} texts ({source}), the first {shown}"
+    return Texts(first, second[0] if second else None, labels, description)
