@@ -74,7 +74,8 @@ class Binding:
         found = {id(leaf): name for name, leaf in _leaves(given)}
         example = tuple(reference.example)
         names = [found.get(id(part), f"input_{number}") for number, part in enumerate(example)]
-        places = [parameters.index(name) for name in given if name in parameters]
+        arguments = (name.partition(".")[0] for name in names)
+        places = [parameters.index(name) for name in arguments if name in parameters]
         return cls(names, len(names), parameters, example, True, places == sorted(places))
 
     def _key_for(self, name: str, keys: Collection[str]) -> str | None:
