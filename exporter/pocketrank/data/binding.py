@@ -31,7 +31,7 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 def _parameters(model: nn.Module) -> list[Parameter]:
     """What `forward` takes by position. `*args` stands for optional `input_0` and so on."""
-    found = []
+    found: list[Parameter] = []
     for parameter in signature(model.forward).parameters.values():
         if parameter.kind is Parameter.VAR_POSITIONAL:
             names = (f"input_{number}" for number in range(len(found), _MOST_UNNAMED))
