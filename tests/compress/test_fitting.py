@@ -106,7 +106,7 @@ def test_later_layers_correct_for_earlier_ones(residual):
 def test_distillation_brings_the_model_closer(residual):
     _, network, _, _ = residual
     layers = weights_only.fitted(network, {"model.first": Choice("cp", 12)}, lambda: None)
-    *_, (done, trained) = distil(network, layers, photos(256), steps=80, seconds=600)
+    *_, (done, trained) = distil(network, layers, photos(256), 80, 600, are_photos=True)
     fresh = batches_of(photos(128), 32)
     assert done == 1
     assert (

@@ -22,11 +22,6 @@ def _crop_and_flip(images: Tensor, generator: torch.Generator) -> Tensor:
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
-def are_images(batch: Batch) -> bool:
-    first = batch[0]
-    return len(batch) == 1 and first.ndim == 4 and first.shape[1] <= 4 and first.is_floating_point()
-
-
 def are_photos(samples: Batch, data: Dataset, model: nn.Module) -> bool:
     """Colour pictures. A mirrored spectrogram, digit or scan is nothing that a model will see."""
     first = samples[0]

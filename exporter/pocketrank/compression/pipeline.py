@@ -7,7 +7,6 @@ import torch
 from torch import nn
 
 from pocketrank.compression import weights_only
-from pocketrank.compression.augment import are_images
 from pocketrank.compression.calibration import Calibration
 from pocketrank.compression.checkpoint import Checkpoint
 from pocketrank.compression.choosing import Chooser, Settings
@@ -24,7 +23,7 @@ from pocketrank.quantize.samples import CHECKS, SAMPLES
 DISTILLATION_STEPS, DISTILLATION_SECONDS = 500, 600.0
 # More passes over the same samples learn those samples, and little else.
 _MOST_EPOCHS, _FEW_STEPS = 5, 100
-# A deep model has more to mend, and cropped and blended images do not wear out as soon.
+# A deep model has more to mend, and cropped and blended photos do not wear out as soon.
 _USUAL_LAYERS, _MOST_STRETCH = 20, 3
 _FITTED_BATCHES = 64
 _SNAPSHOT_SECONDS = 30
@@ -104,12 +103,13 @@ class Compression:
             is_telling = len(calibration.set_aside[0]) >= 300
             is_close = is_telling and (agreement(network, fitted, aside) or 0) >= 0.99
             steps = min(DISTILLATION_STEPS, _FEW_STEPS if is_close else max(_FEW_STEPS, epochs))
-            if are_images(calibration.fitted):
+            if calibration.are_photos:
                 steps = int(steps * min(_MOST_STRETCH, max(1, len(fitted) / _USUAL_LAYERS)))
         done, layers = self.checkpoint.get("distilled", network.device) or (0.0, dict(fitted))
         meter, saved = Meter(self.say, "Distilling"), time.monotonic()
+        seconds = seconds or DISTILLATION_SECONDS
         schedule = distil(
-            network, layers, calibration.fitted, steps, seconds or DISTILLATION_SECONDS, done
+            network, layers, calibration.fitted, steps, seconds, done, calibration.are_photos
         )
         trained: Layers = layers
         for done, trained in schedule:
