@@ -1,7 +1,7 @@
 """What every backend provides: a target description, a converter call and a file reader."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
@@ -39,6 +39,10 @@ class Conversion:
     sparse: bool = False
     # For fp16 and int8: the inputs that the file will be checked on, which show its values' ranges.
     probes: Sequence[Sequence["Tensor"]] = ()
+    # Operations that the converter failed on, beyond those that its backend always respells.
+    respelled: Collection[str] = ()
+    # The model's integers do not fit in 32 bits.
+    wide_integers: bool = False
 
     def dynamic_shapes(self) -> tuple[Any, ...] | None:
         from pocketrank.capture.batch import batch_shapes
@@ -106,6 +110,9 @@ class Backend:
     convert: Callable[[Conversion], None]
     read: Callable[[Path], Contents]
     max_rank: int | None = None
+    has_int64: bool = False
+    # The operations that its converter lacks or gets wrong, which `spellings` writes otherwise.
+    respelled: tuple[str, ...] = ()
     # Gives a file's outputs for each set of inputs, where its runtime is not to be had.
     evaluate: Callable[[Path, Sequence[Sequence[Array]]], list[list[Array]]] | None = None
 

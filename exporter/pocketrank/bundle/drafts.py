@@ -1,7 +1,7 @@
 """Converts a lowered graph to a file that is not yet part of the bundle, and runs that file."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -25,9 +25,14 @@ from pocketrank.lowering.interface import Interface
 from pocketrank.memory import LARGE_MODEL_BYTES, return_memory
 from pocketrank.plan.plan import Plan
 from pocketrank.quantize.recipe import Recipe
+from pocketrank.spellings import respell
 from pocketrank.verify.cases import Case
 
 InputSets = Sequence[Sequence[Tensor]]
+
+
+def model_path(backend: Backend, role: Role) -> str:
+    return f"{DENSE_FOLDER}/" * (role == "dense") + f"model{backend.format.suffix}"
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,9 @@ class FileOrder:
     is_fitted: bool = True
     # The points of top-1 that low precision may cost a classifier.
     max_drop: float = 1.0
+    # Repairs, which `Conversion` explains.
+    respelled: Collection[str] = ()
+    wide_integers: bool = False
 
     @property
     def weight_bytes(self) -> int:
@@ -54,8 +62,7 @@ class FileOrder:
 
     @property
     def relative_path(self) -> str:
-        folder = f"{DENSE_FOLDER}/" if self.role == "dense" else ""
-        return f"{folder}model{self.backend.format.suffix}"
+        return model_path(self.backend, self.role)
 
 
 class Mismatch(PocketError):
@@ -141,8 +148,11 @@ def _pack(job: Conversion, parcel: Path) -> None:
 def _convert_and_read(backend: Backend, parcel: Path, path: Path) -> Contents:
     tidy = return_memory if parcel.stat().st_size > LARGE_MODEL_BYTES else int
     fx_config.do_not_emit_stack_traces = True  # Of a generated graph, they say nothing.
+    job = torch.load(parcel, weights_only=False)  # Written a moment ago, by us.
+    respell(job.module, {*backend.respelled, *job.respelled})
     with torch.no_grad():
-        backend.convert(torch.load(parcel, weights_only=False))  # Written a moment ago, by us.
+        backend.convert(job)
+    del job
     parcel.unlink()
     tidy()
     contents = backend.read(path)
@@ -187,6 +197,8 @@ class Drafter:
             int8,
             sparse=order.program.is_pruned and not int8,
             probes=[case.inputs for case in self.cases if order.precision != "fp32"],
+            respelled=order.respelled,
+            wide_integers=order.wide_integers,
         )
         parcel = path.with_name("parcel")
         _pack(job, parcel)

@@ -18,8 +18,9 @@ from pocketrank.backends import processes
 from pocketrank.backends.base import Backend, Precision
 from pocketrank.backends.selection import select_backends
 from pocketrank.bundle.baseline import dense_baseline, unpruned
-from pocketrank.bundle.drafts import FileOrder
+from pocketrank.bundle.drafts import FileOrder, model_path
 from pocketrank.bundle.folder import staged
+from pocketrank.bundle.privacy import without_local_paths
 from pocketrank.bundle.records import layer_records, record_pruning, write_inputs, write_outputs
 from pocketrank.bundle.schedule import make_files
 from pocketrank.capture.program import Program, capture
@@ -29,6 +30,7 @@ from pocketrank.data.dataset import Batch
 from pocketrank.data.options import Column, ReadOptions, TextColumns
 from pocketrank.data.reader import Data
 from pocketrank.data.samples import real_samples
+from pocketrank.exclusive import exclusive
 from pocketrank.lowering.interface import Interface
 from pocketrank.plan.search import Preference
 from pocketrank.tune.choose import Choice, choose_plans, dense_plans
@@ -90,6 +92,14 @@ def _plan(
     return choices, failures
 
 
+def _write_manifest(manifest: Manifest, bundle: Path) -> None:
+    stored = manifest.model_copy(deep=True)
+    for failure in stored.failures:
+        failure.reason = without_local_paths(failure.reason)
+    (bundle / MANIFEST_FILE).write_text(stored.model_dump_json(indent=1), encoding="utf-8")
+
+
+@exclusive
 def export(
     model: Model,
     inputs: Inputs,
@@ -123,7 +133,7 @@ def export(
         raise PocketError(f"The allowed drop must be from 0 to 100 points, not {max_drop:g}.")
     backends, notes = select_backends(to)
     out, log, interface = Path(out), processes.new_log(), Interface(channels_last)
-    with staged(out) as draft:
+    with staged(out, [model_path(backend, "model") for backend in backends]) as draft:
         warming = processes.warm_up(backends, log)
         progress("Tracing the model")
         program = capture(model, inputs, dynamic_batch=dynamic_batch)
@@ -190,7 +200,9 @@ def export(
             record_pruning(manifest, program, whole, draft)
         if dense and dense[1] is not cases:
             manifest.dense_outputs = write_outputs(draft, "dense_output", dense[1], interface)
-        (draft / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+        _write_manifest(manifest, draft)
     if lost:
+        written = ",".join(file.format for file in manifest.files if file.role == "model")
+        lost.append(f"The other formats were written. To ask for those alone, add --to {written}.")
         raise PartialExport("\n".join(lost), Bundle(out, manifest))
     return Bundle(out, manifest)

@@ -9,7 +9,7 @@ from torch import Tensor
 from pocketbench.manifest import ModelFile, TensorSpec, sha256, size_on_disk
 from pocketrank.backends.base import Contents
 from pocketrank.bundle.drafts import Drafter, FileOrder, Verdict
-from pocketrank.bundle.precisions import PRECISIONS
+from pocketrank.bundle.repair import write_repaired
 from pocketrank.lowering.model import lower_program
 
 # A phone rounds in its own way, so it may be this much further off than this machine was.
@@ -47,7 +47,7 @@ def make_file(order: FileOrder, bundle: Path, log: Path) -> ModelFile:
     with TemporaryDirectory(dir=bundle) as scratch:
         drafter = Drafter(order, Path(scratch), log)
         lowered = lower_program(order.program, order.plans, drafter.interface)
-        verdict = PRECISIONS[order.precision](drafter, lowered)
+        verdict = write_repaired(drafter, lowered)
         final = bundle / order.relative_path
         final.parent.mkdir(exist_ok=True)
         shutil.move(verdict.draft.path, final)

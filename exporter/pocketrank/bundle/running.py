@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from torch import Tensor
 
 from pocketbench.errors import PocketError
 from pocketbench.host import host_runner
 from pocketbench.protocol import Array, Job, ModelResult, ModelTask, TensorFile
+from pocketbench.scratch import temporary_folder
 
 
 def write_input_set(inputs: Sequence[Tensor], folder: Path, number: int) -> list[TensorFile]:
@@ -27,8 +27,7 @@ def require_ran(results: list[ModelResult]) -> list[ModelResult]:
 
 def run_file(format_name: str, path: Path, inputs: Sequence[Sequence[Tensor]]) -> list[list[Array]]:
     """The file's outputs for each set of inputs."""
-    with TemporaryDirectory(prefix="pocketrank-") as name:
-        folder = Path(name)
+    with temporary_folder() as folder:
         sets = [write_input_set(each, folder, number) for number, each in enumerate(inputs)]
         job = Job(models=[ModelTask(format=format_name, path=str(path), input_sets=sets)])
         (result,) = require_ran(host_runner().run(job, folder).models)

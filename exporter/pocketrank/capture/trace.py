@@ -19,6 +19,7 @@ from pocketrank.capture.adapters import adapted
 from pocketrank.capture.batch import at_least_two, batch_shapes, exact_remainders
 from pocketrank.capture.reference import Reference, first_line
 from pocketrank.capture.rules import named_arguments, op_name
+from pocketrank.graph.origins import recording_lines
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ def _export(reference: Reference, batched: list[bool]) -> ExportedProgram:
             redirect_stderr(io.StringIO()),
             opt_einsum.flags(enabled=not any(batched)),
             exact_remainders(),
+            recording_lines(),
         ):
             program = torch.export.export(
                 reference.module, arguments, options, dynamic_shapes=shapes

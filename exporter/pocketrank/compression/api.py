@@ -40,6 +40,7 @@ from pocketrank.data.dataset import Batch, Dataset
 from pocketrank.data.options import NO_OPTIONS, Column, Labels, ReadOptions, TextColumns
 from pocketrank.data.reader import Data, read_data
 from pocketrank.data.summary import Summary
+from pocketrank.exclusive import exclusive
 from pocketrank.saving import save
 
 MAX_WEIGHTS = 300_000_000
@@ -126,6 +127,7 @@ def _working(progress: Say | None) -> Iterator[tuple[Path, Say]]:
         yield Path(folder), progress or partial(print, file=sys.stderr)
 
 
+@exclusive
 def compress(
     model: nn.Module,
     calibration: Data | None = None,
@@ -193,6 +195,7 @@ def _evaluation(run: Compression, data: Data, example: Batch, options: ReadOptio
     return dataset
 
 
+@exclusive
 def compress_to_bundle(
     model: nn.Module,
     calibration: Data | None,

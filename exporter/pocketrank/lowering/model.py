@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from pocketrank.capture.program import Program
 from pocketrank.capture.regions import Layer
 from pocketrank.capture.rules import is_reshape
 from pocketrank.capture.shapes import reshape_target, shape_of
+from pocketrank.graph.origins import mark_origin
 from pocketrank.lowering.builder import Builder, aten
 from pocketrank.lowering.interface import Interface
 from pocketrank.lowering.layer import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, emit_layer
@@ -80,6 +82,7 @@ def lower_program(
     values: dict[Node, Node] = {}
     *body, output = module.graph.nodes
     for node in body:
+        known = len(builder.graph.nodes)
         shape = _target_shape(node)
         if node in ends:
             value = emit_layer(builder, ends[node], plans[ends[node]], values[ends[node].source])
@@ -99,7 +102,9 @@ def lower_program(
         else:
             # Needed only by layers that are gone, a constant here is removed as dead code.
             value = builder.graph.node_copy(node, values.__getitem__)
-            value.meta, value.target = {}, _SPELLINGS.get(value.target, value.target)
+            value.target = _SPELLINGS.get(value.target, value.target)
+        for added in islice(reversed(builder.graph.nodes), len(builder.graph.nodes) - known):
+            mark_origin(added, node)
         if shape is not None:
             builder.shapes[value] = shape
         values[node] = value

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 from torch._higher_order_ops.scan import scan_op
 from torch.fx import GraphModule
 from torch.nn import functional
@@ -67,6 +68,10 @@ def _looped_layer(loop: Loop, kind: str) -> Callable[..., tuple[Tensor, ...]]:
     return looped_recurrence
 
 
+def _projected_lstm(*arguments: Any) -> Any:
+    return decomposition_table[aten.lstm.input](*arguments)
+
+
 def scan(kind: str, projected: Tensor, first: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """A loop that ExecuTorch and ONNX both keep as a loop."""
 
@@ -95,9 +100,11 @@ def use_loops(
     for node in module.graph.nodes:
         if node.target is torch.ops.pocketrank.recur.default:
             node.target = recurrence
-        elif node.target in KINDS and KINDS[node.target] not in native:
+        elif node.target in KINDS:
             _, _, weights, has_bias, layers, _, _, bidirectional, _ = node.args
-            # An LSTM with a projection has a fifth weight, and is left to the converter.
-            if len(weights) == layers * (1 + bidirectional) * (4 if has_bias else 2):
+            if len(weights) > layers * (1 + bidirectional) * (4 if has_bias else 2):
+                # An LSTM with a projection has a fifth weight, which no format's own op takes.
+                node.target = _projected_lstm
+            elif KINDS[node.target] not in native:
                 node.target = _looped_layer(recurrence, KINDS[node.target])
     module.recompile()

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import GraphModule
 
 from pocketbench.accuracy import NOT_JUDGED, relative_error
 from pocketbench.errors import PocketError
@@ -52,26 +54,38 @@ def _jumps(runs: Sequence[Sequence[Tensor]], outputs: Sequence[Tensor]) -> bool:
     )
 
 
-def answered(program: Program, kind: str, inputs: Sequence[Tensor], first: Case | None) -> Case:
-    """`first` is an ordinary case, whose outputs show what size is usual."""
-    case, module = Case(kind, list(inputs), program.reference(inputs), []), program.trace.module
-    runs = [jittered(module, inputs, seed) for seed in range(_JITTERED_RUNS)]
+def _scaled(case: Case, module: GraphModule, discrete: Sequence[bool], first: Case | None) -> Case:
+    runs = [jittered(module, case.inputs, seed) for seed in range(_JITTERED_RUNS)]
     if any([x.shape for x in run] != [x.shape for x in case.outputs] for run in runs):
         raise PocketError(
             "The model's outputs change their shapes from one call to the next. Pass any state in "
             "as an input and out as an output, and give each output a fixed size."
         )
     if _jumps(runs, case.outputs):
-        runs += [jittered(module, inputs, seed) for seed in range(len(runs), _RUNS_WITH_TIES)]
-    nodes, scales = module.graph.output_node().args[0], []
-    for place, (node, output) in enumerate(zip(nodes, case.outputs, strict=True)):  # type: ignore[arg-type]
+        runs += [jittered(module, case.inputs, seed) for seed in range(len(runs), _RUNS_WITH_TIES)]
+    scales = []
+    for place, output in enumerate(case.outputs):
         moved = [run[place] for run in runs]
-        if is_discrete(node):
+        if discrete[place]:
             scales.append(discrete_scales(output, moved))
         else:
             usual = typical((first or case).outputs[place].double())
             scales.append(real_scales(output, moved, usual, case.is_edge))
     return replace(case, scales=scales)
+
+
+def answered(program: Program, kind: str, inputs: Sequence[Tensor], first: Case | None) -> Case:
+    """`first` is an ordinary case, whose outputs show what size is usual."""
+    case, module = Case(kind, list(inputs), program.reference(inputs), []), program.trace.module
+    results: Any = module.graph.output_node().args[0]
+    return _scaled(case, module, [*map(is_discrete, results)], first)
+
+
+def graph_case(module: GraphModule, kind: str, inputs: Sequence[Tensor]) -> Case:
+    """A case for a graph with real outputs, which is its own reference."""
+    with torch.no_grad():
+        outputs = list(module(*inputs))
+    return _scaled(Case(kind, list(inputs), outputs, []), module, [False] * len(outputs), None)
 
 
 def _judged_share(case: Case) -> float:

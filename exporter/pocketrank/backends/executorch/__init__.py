@@ -5,4 +5,14 @@ from pocketrank.backends.executorch.convert import convert, load
 from pocketrank.backends.executorch.read import read
 from pocketrank.plan.cost import XNNPACK
 
-BACKEND = Backend("executorch", ("executorch",), XNNPACK, load, convert, read)
+RESPELLED = (
+    # Wrong on some inputs.
+    *("gelu", "remainder"),
+    # Missing.
+    *("erfc", "var_mean", "std_mean", "round", "bucketize", "prelu"),
+    *("sort", "argsort", "pad", "constant_pad_nd"),
+)
+
+BACKEND = Backend(
+    "executorch", ("executorch",), XNNPACK, load, convert, read, has_int64=True, respelled=RESPELLED
+)

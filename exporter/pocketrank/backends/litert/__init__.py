@@ -5,4 +5,21 @@ from pocketrank.backends.litert.convert import convert, load
 from pocketrank.backends.litert.read import read
 from pocketrank.plan.cost import XNNPACK
 
-BACKEND = Backend("litert", ("litert-torch", "ai-edge-litert"), XNNPACK, load, convert, read)
+RESPELLED = (
+    # Wrong on some inputs.
+    *("scaled_dot_product_attention", "upsample_nearest2d", "upsample_bilinear2d"),
+    # Missing.
+    *("erfc", "bucketize", "scatter_add", "col2im", "adaptive_max_pool2d"),
+    *("add", "sub", "__xor__", "conv1d", "conv_transpose1d", "one_hot"),
+)
+
+BACKEND = Backend(
+    "litert",
+    ("litert-torch", "ai-edge-litert"),
+    XNNPACK,
+    load,
+    convert,
+    read,
+    has_int64=True,
+    respelled=RESPELLED,
+)

@@ -40,28 +40,32 @@ def _loop() -> Any:
     return recur
 
 
-def _write(module: Any, example: list[Any], path: Path) -> None:
+def _write(job: Conversion, example: list[Any], path: Path) -> None:
     import litert_torch
     from litert_torch.backend import debuginfo
 
     # Tensors would be named after the tracer's own classes, at over 100 bytes each.
     with patch.object(debuginfo, "build_mlir_debuginfo", lambda node: node.name):
-        litert_torch.convert(module, tuple(example)).export(str(path))
+        litert_torch.convert(job.module, tuple(example), enable_x64=job.wide_integers).export(
+            str(path)
+        )
 
 
 def convert(job: Conversion) -> None:
     from pocketrank.backends.litert.batch import BATCHES, merge_batches
+    from pocketrank.backends.litert.ordering import use_own_topk
     from pocketrank.capture.batch import with_batch
     from pocketrank.lowering.recurrence import use_loops
 
+    use_own_topk(job.module)
     use_loops(job.module, _loop())
     if any(job.batched):
         paths = [job.path.with_stem(f"batch{batch}") for batch in BATCHES]
         for batch, path in zip(BATCHES, paths, strict=True):
-            _write(job.module, with_batch(job.example, job.batched, batch), path)
+            _write(job, with_batch(job.example, job.batched, batch), path)
         merge_batches(paths, job.batched.index(True), job.path)
     else:
-        _write(job.module, job.example, job.path)
+        _write(job, job.example, job.path)
     if job.path.stat().st_size > LARGE_MODEL_BYTES:
         job.module.to("meta")  # What follows works on the file alone.
         return_memory()

@@ -17,4 +17,21 @@ TARGET = Target(
 )
 
 
-BACKEND = Backend("onnx", ("onnx", "onnxscript", "onnxruntime"), TARGET, load, convert, read)
+RESPELLED = (
+    # Wrong on some inputs.
+    *("log_sigmoid", "logaddexp", "atan2", "scaled_dot_product_attention"),
+    "avg_pool2d",
+    # Missing.
+    *("adaptive_max_pool1d", "adaptive_max_pool2d"),
+)
+
+BACKEND = Backend(
+    "onnx",
+    ("onnx", "onnxscript", "onnxruntime"),
+    TARGET,
+    load,
+    convert,
+    read,
+    has_int64=True,
+    respelled=RESPELLED,
+)

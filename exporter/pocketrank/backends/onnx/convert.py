@@ -13,16 +13,18 @@ def convert(job: Conversion) -> None:
     import torch
     from onnx_ir.passes import common as passes
 
+    from pocketrank.backends.onnx.patches import patched
     from pocketrank.lowering.recurrence import KINDS, scan, use_loops
 
     use_loops(job.module, scan, native=KINDS.values())
-    program = torch.onnx.export(
-        job.exported(),
-        input_names=job.input_names,
-        output_names=job.output_names,
-        dynamic_shapes=job.dynamic_shapes(),
-        verbose=False,
-    )
+    with patched():
+        program = torch.onnx.export(
+            job.exported(),
+            input_names=job.input_names,
+            output_names=job.output_names,
+            dynamic_shapes=job.dynamic_shapes(),
+            verbose=False,
+        )
     assert program is not None
     if job.precision == "fp16":
         from pocketrank.backends.onnx.half import store_weights_as_fp16

@@ -1,0 +1,165 @@
+"""When a file fails, finds the operation at fault. Routes round it, or names it in the refusal."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import replace
+from time import monotonic
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+
+from pocketbench.errors import PocketError
+from pocketrank.bundle.drafts import Drafter, Mismatch, Verdict, judge
+from pocketrank.bundle.precisions import PRECISIONS
+from pocketrank.capture.rules import op_name
+from pocketrank.graph.origins import described
+from pocketrank.graph.prefix import prefix, varying_tensors
+from pocketrank.graph.run import run_watching
+from pocketrank.lowering.interface import Interface
+from pocketrank.spellings import fallback_for
+from pocketrank.verify.cases import Case, graph_case
+from pocketrank.verify.domains import LARGEST_INT32
+from pocketrank.verify.scales import FP32_TOLERANCE
+
+# Each step of the search converts part of the model again.
+SEARCH_SECONDS = 300
+_REWRITE = "Write that with other operations, or do it in your app, outside the model."
+
+
+def _failure(drafter: Drafter, module: GraphModule) -> PocketError | None:
+    try:
+        judge(drafter.write(module), drafter.cases, FP32_TOLERANCE, must_match=True)
+    except PocketError as error:
+        return error
+    return None
+
+
+def _changed(drafter: Drafter, **fields: Any) -> Drafter:
+    return replace(drafter, order=replace(drafter.order, **fields))
+
+
+def _with_fixed_batch(drafter: Drafter) -> Drafter:
+    program, cases = drafter.order.program, drafter.order.cases
+    trace = replace(program.trace, batched=[False] * len(program.trace.batched))
+    kept = [case for case in cases if case.inputs[0].shape == cases[0].inputs[0].shape]
+    return _changed(drafter, program=replace(program, trace=trace), cases=kept)
+
+
+def _first_where(
+    module: GraphModule, case: Case, holds: Callable[[Node, Any], bool]
+) -> Node | None:
+    found: list[Node] = []
+
+    def watch(node: Node, value: Any) -> Any:
+        found.extend([node] * (node.op == "call_function" and holds(node, value)))
+        return value
+
+    with torch.no_grad():
+        run_watching(module, case.inputs, watch)
+    return found[0] if found else None
+
+
+def _overflows(_: Node, value: Any) -> bool:
+    is_wide = isinstance(value, Tensor) and value.dtype == torch.int64
+    return is_wide and bool((value.abs() > LARGEST_INT32).any())
+
+
+def _require_faithful(lowered: GraphModule, case: Case) -> None:
+    with torch.no_grad():
+        outputs = [output.numpy() for output in lowered(*case.inputs)]
+    if case.error(outputs) > FP32_TOLERANCE:
+        raise PocketError(
+            f"The model's answer on {case.kind} differs from that of its own trace. It may keep "
+            "state between calls, or act differently while it is traced. Pass any state in as an "
+            "input and out as an output."
+        )
+
+
+def _named_by_vendor(lowered: GraphModule, failure: PocketError) -> Node | None:
+    """A converter that lacks an op names it, and nothing else."""
+    if not re.search(
+        r"not found|no onnx function|not in core aten|unsupported", str(failure), re.I
+    ):
+        return None
+    names = set(re.findall(r"aten(?:\.|::)(\w+)", str(failure)))
+    matches = (node for node in lowered.graph.nodes if {op_name(node)} == names)
+    return next(matches, None)
+
+
+def _culprit(
+    drafter: Drafter, lowered: GraphModule, failure: PocketError, deadline: float
+) -> Node | None:
+    """The first operation after which the start of the graph fails too."""
+    if not isinstance(failure, Mismatch) and (named := _named_by_vendor(lowered, failure)):
+        return named
+    cases = [drafter.cases[0], *([failure.case] if isinstance(failure, Mismatch) else [])]
+    tensors = varying_tensors(lowered, cases[-1].inputs)
+
+    def fails(count: int) -> bool:
+        if monotonic() > deadline:
+            raise TimeoutError
+        part = prefix(lowered, tensors, count)
+        checks = [graph_case(part, case.kind, case.inputs) for case in cases]
+        return bool(_failure(_changed(drafter, cases=checks, interface=Interface()), part))
+
+    try:
+        place = bisect_left(range(1, len(tensors) + 1), True, key=fails)
+    except TimeoutError:
+        return None
+    return tensors[place] if place < len(tensors) else None
+
+
+def _refusal(drafter: Drafter, failure: PocketError, culprit: Node | None) -> PocketError:
+    title = drafter.order.backend.format.title
+    log = "" if isinstance(failure, Mismatch) else f" (full log: {drafter.log})"
+    if culprit is None:
+        return PocketError(
+            f"{failure} No single operation was found at fault. Export the model's parts one by "
+            "one, to find which of them to rewrite."
+        )
+    if isinstance(failure, Mismatch):
+        return PocketError(f"{title} gets {described(culprit)} wrong. {failure} {_REWRITE}")
+    return PocketError(f"{title} does not support {described(culprit)}. {_REWRITE}{log}")
+
+
+def _repaired(
+    drafter: Drafter, lowered: GraphModule, failure: PocketError, deadline: float
+) -> Drafter:
+    """A drafter that may do better. If there is none, it raises the refusal."""
+    order, title = drafter.order, drafter.order.backend.format.title
+    plain = _changed(drafter, precision="fp32")
+    if order.precision != "fp32":
+        if (in_fp32 := _failure(plain, lowered)) is None:
+            advice = "" if "fp32" in str(failure) else " It works with --precision fp32."
+            raise PocketError(f"{failure}{advice}")
+        failure = in_fp32
+    if isinstance(failure, Mismatch):
+        _require_faithful(lowered, failure.case)
+        if overflow := _first_where(lowered, failure.case, _overflows):
+            if not order.wide_integers:
+                return _changed(drafter, wide_integers=True)
+            if not order.backend.has_int64:
+                raise PocketError(
+                    f"{title} has only 32-bit integers, which {described(overflow)} overflows. "
+                    "Keep the numbers below 2**31, for example by taking remainders earlier."
+                )
+    culprit = _culprit(plain, lowered, failure, deadline)
+    if culprit and fallback_for(culprit.target) and str(culprit.target) not in order.respelled:
+        return _changed(drafter, respelled={*order.respelled, str(culprit.target)})
+    if any(order.program.trace.batched) and not _failure(_with_fixed_batch(plain), lowered):
+        where = f" through {described(culprit)}" if culprit else " in this model"
+        raise PocketError(f"{title} cannot keep a dynamic batch{where}. Export a fixed one.")
+    raise _refusal(drafter, failure, culprit)
+
+
+def write_repaired(drafter: Drafter, lowered: GraphModule) -> Verdict:
+    deadline = None
+    while True:
+        try:
+            return PRECISIONS[drafter.order.precision](drafter, lowered)
+        except PocketError as failure:
+            deadline = deadline or monotonic() + SEARCH_SECONDS
+            drafter = _repaired(drafter, lowered, failure, deadline)

@@ -1,0 +1,59 @@
+"""Where in the user's model an operation comes from, in words."""
+
+import re
+from contextlib import AbstractContextManager
+from itertools import dropwhile
+from pathlib import Path
+from traceback import StackSummary
+from unittest.mock import patch
+
+import torch
+from torch.fx import Node
+from torch.fx.proxy import TracerBase
+
+_FRAME = re.compile(r'File "(.+)", line (\d+), in .*\n +(?!File ")(.*)')
+_NOT_THE_USERS = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/", "<")
+_KEY = "origin"
+
+
+def _is_users(filename: str) -> bool:
+    return not filename.startswith(_NOT_THE_USERS)
+
+
+def recording_lines() -> AbstractContextManager[object]:
+    """A trace notes only the lines of `forward` methods, and not of the functions they call."""
+
+    def from_first_forward(_: object, stack: StackSummary) -> StackSummary:
+        inside = dropwhile(lambda frame: frame.name != "forward", stack)
+        return StackSummary.from_list([frame for frame in inside if _is_users(frame.filename)])
+
+    return patch.object(TracerBase, "_filter_traceback_frames", from_first_forward)
+
+
+def _traced_origin(node: Node) -> str:
+    frames = [
+        f"at {Path(path).name}:{line} ({code.strip()})"
+        for path, line, code in _FRAME.findall(node.meta.get("stack_trace") or "")
+        if _is_users(path)
+    ]
+    modules = [
+        f"in {name} ({str(kind).rpartition('.')[2]})"
+        for name, kind in node.meta.get("nn_module_stack", {}).values()
+        if name
+    ]
+    return " ".join(modules[-1:] + frames[-1:])
+
+
+def origin_of(node: Node) -> str:
+    """Such as "in encoder.0 (Block) at net.py:12 (y = x.cummax(1))", or nothing."""
+    return node.meta.get(_KEY) or _traced_origin(node)
+
+
+def mark_origin(node: Node, source: Node) -> None:
+    """Keeps that much of a traced node's notes, and no more."""
+    node.meta = {_KEY: origin_of(source)}
+
+
+def described(node: Node) -> str:
+    name = getattr(node.target, "overloadpacket", node.target).__name__  # type: ignore[union-attr]
+    return f"`{name}` {origin_of(node)}".strip()
