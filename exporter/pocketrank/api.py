@@ -8,14 +8,17 @@ from pocketrank.backends.processes import new_log
 from pocketrank.bundle.export import require_choice
 from pocketrank.capture.program import capture
 from pocketrank.capture.reference import Inputs, Model
+from pocketrank.exclusive import exclusive
 from pocketrank.lowering.interface import Interface
-from pocketrank.lowering.model import Lowered, lower_program
+from pocketrank.lowering.model import lower_program
+from pocketrank.lowering.module import Lowered
 from pocketrank.lowering.recurrence import KINDS, unroll, use_loops
 from pocketrank.plan.search import Preference
 from pocketrank.tune.choose import choose_plans
 from pocketrank.tune.timer import Timer
 
 
+@exclusive
 def lower(
     model: Model,
     inputs: Inputs,

@@ -1,6 +1,10 @@
 """Pretrained models from timm and transformers, and what they say about their own inputs."""
 
+import copy
+import json
 import os
+import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,9 +13,30 @@ from torch import Tensor, nn
 from pocketbench.errors import PocketError
 from pocketbench.formats import installed_version
 from pocketbench.manifest import ImageClassifier
+from pocketrank.memory import bytes_as_fp32, require_bytes_within_limit
+
+# A model, and its example inputs if it knows them.
+Built = tuple[nn.Module, tuple[Tensor, ...] | None]
 
 DEFAULT_TOKENS = 64
-PREFIXES = ("timm:", "hf:")
+_PUBLIC_NAME = re.compile(r"(?:hf:|timm:(?:hf[-_]hub:)?)(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@[\w./-]+)?")
+
+
+def is_public_name(source: str) -> bool:
+    """Whether `source` names a model on a hub, and not a folder or a file here."""
+    match = _PUBLIC_NAME.fullmatch(source)
+    is_folder = match and source.startswith("hf:") and os.path.isdir(match[1])  # noqa: PTH112
+    return bool(match) and not is_folder
+
+
+def _require_small(build: Callable[[], nn.Module]) -> None:
+    """Before anything is downloaded. The few models that need real tensors are counted later."""
+    try:
+        with torch.device("meta"):
+            outline = build()
+    except (RuntimeError, NotImplementedError):
+        return
+    require_bytes_within_limit(bytes_as_fp32(outline))
 
 
 def _prepare(package: str, extra: str) -> None:
@@ -23,7 +48,10 @@ def timm_model(name: str, pretrained: bool) -> nn.Module:
     _prepare("timm", "timm")
     import timm
 
-    model: nn.Module = timm.create_model(name.removeprefix("timm/"), pretrained=pretrained)
+    name = name.removeprefix("timm/")
+    if pretrained:
+        _require_small(lambda: timm.create_model(name))
+    model: nn.Module = timm.create_model(name, pretrained=pretrained)
     return model
 
 
@@ -91,7 +119,8 @@ def _architecture(name: str, config: Any) -> Any:
     return kind
 
 
-def hf_model(name: str) -> tuple[nn.Module, tuple[Tensor, ...] | None]:
+def hf_model(name: str, has_weights: bool = False) -> Built:
+    """A model that `has_weights` from elsewhere may turn out smaller than the dense one."""
     _prepare("transformers", "hf")
     import transformers
 
@@ -99,9 +128,41 @@ def hf_model(name: str) -> tuple[nn.Module, tuple[Tensor, ...] | None]:
     if "auto_map" in settings and settings.get("model_type") not in transformers.CONFIG_MAPPING:
         raise _needs_code(name)
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    model = _architecture(name, config).from_pretrained(
-        name, config=config, trust_remote_code=False, weights_only=True
+    kind = _architecture(name, config)
+    if not has_weights:
+        _require_small(lambda: kind(copy.deepcopy(config)))
+    return _wrapped(
+        kind.from_pretrained(name, config=config, trust_remote_code=False, weights_only=True)
     )
+
+
+def hf_settings(model: Any, source: str) -> dict[str, Any] | None:
+    """The configuration of an `hf:` model, without any path that it has picked up."""
+    if not source.startswith("hf:") or not isinstance(model, TextModel | VisionModel):
+        return None
+
+    def public(fields: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: value
+            for key, value in fields.items()
+            if not key.endswith(("_path", "_dir", "_file"))
+            and not (isinstance(value, str) and value.startswith(("/", "~/")))
+        }
+
+    return json.loads(model.model.config.to_json_string(use_diff=False), object_hook=public)
+
+
+def hf_model_like(settings: dict[str, Any]) -> Built:
+    """With random weights."""
+    _prepare("transformers", "hf")
+    import transformers
+
+    config = transformers.AutoConfig.for_model(**settings)
+    return _wrapped(_architecture(config.model_type, config)(config))
+
+
+def _wrapped(model: Any) -> Built:
+    config = model.config
     generator = torch.Generator().manual_seed(0)
     if model.main_input_name == "input_ids":
         ids = torch.randint(config.vocab_size, (1, DEFAULT_TOKENS), generator=generator)

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from threading import Event
 from typing import Any
 
@@ -19,7 +18,8 @@ from pocketbench.protocol import Runner
 from pocketbench.races import read_races
 from pocketbench.results import Comparison, Results
 from pocketbench.runners import Devices, Progress, Target, find_targets
-from pocketbench.subjects import Subject, subjects_at
+from pocketbench.scratch import temporary_folder
+from pocketbench.subjects import Subject, subjects_in
 
 __all__ = ["Extras", "benchmark", "interleaved_job", "run"]
 
@@ -62,8 +62,8 @@ def _fill(
     else:
         if subject.format == "coreml":
             entry.threads = None  # Core ML takes no thread count.
-        with TemporaryDirectory(prefix="pocketbench-") as folder:
-            trial = Trial(subject, runner, entry, threads, Path(folder))
+        with temporary_folder() as folder:
+            trial = Trial(subject, runner, entry, threads, folder)
             trial.race()
             if extras.write_layer:
                 trial.profile(extras.write_layer)
@@ -82,6 +82,7 @@ def _compare_on(
     entries = [
         Comparison(
             name=subject.name,
+            location=subject.location,
             format=subject.format,
             device=target.name,
             serial=target.serial,
@@ -145,7 +146,7 @@ def benchmark(
     given = list(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths))
     shared = [path for path in given if path.suffix.lower() == ".json" and path.is_file()]
     comparisons = [entry for path in shared for entry in read_races(path)]
-    subjects = [subject for path in given if path not in shared for subject in subjects_at(path)]
+    subjects = subjects_in(path for path in given if path not in shared)
     if subjects:
         targets = find_targets(device, extras.phone)
         comparisons += _compare_everywhere(targets, subjects, threads, extras, progress)

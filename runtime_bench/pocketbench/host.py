@@ -11,7 +11,7 @@ import threading
 import weakref
 from functools import cache, cached_property
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 
 import psutil
 
@@ -22,16 +22,20 @@ from pocketbench.protocol import JOB_FILE, MARKER_FILE, RESULT_FILE, Job, Result
 JOB_TIMEOUT_SECONDS = 1800
 # Others' share of all cores that distorts a comparison, and the time needed to measure it.
 BUSY_SHARE, LEAST_LOAD_SECONDS = 0.3, 0.25
+_RECENT_SECONDS = 1.0
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    process.kill()
-    process.communicate()
+    with process:  # It closes the pipes. In a forked child, that is all that happens.
+        process.kill()
 
 
 def _busy_seconds() -> float:
     times = psutil.cpu_times()
     return float(times.user + times.nice + times.system)
+
+
+_living_workers: "weakref.WeakSet[_Worker]" = weakref.WeakSet()
 
 
 class _Worker:
@@ -45,19 +49,33 @@ class _Worker:
             bufsize=0,
             env=os.environ | {"OMP_NUM_THREADS": str(threads)},
         )
-        weakref.finalize(self, _stop, self.process)
+        self.stop = weakref.finalize(self, _stop, self.process)
         weakref.finalize(self, self.log.close)
+        # The length of each recent job, and the CPU time that others used in it.
+        self.stretches: list[tuple[float, float]] = []
+        self.last_ended = 0.0
+        _living_workers.add(self)
 
     def _others_seconds(self) -> float:
         own = psutil.Process(self.process.pid).cpu_times()
         return _busy_seconds() - float(own.user + own.system)
 
+    def _load_since(self, began: float, before: float) -> float:
+        """Others' share of all cores. A short job is judged with those just before it."""
+        stretches = self.stretches if began - self.last_ended < _RECENT_SECONDS else []
+        sleep(max(0, LEAST_LOAD_SECONDS - sum(s for s, _ in stretches) - (monotonic() - began)))
+        self.last_ended = monotonic()
+        stretches.append((self.last_ended - began, self._others_seconds() - before))
+        while sum(seconds for seconds, _ in stretches[1:]) >= LEAST_LOAD_SECONDS:
+            del stretches[0]
+        self.stretches = stretches
+        seconds, others = map(sum, zip(*stretches, strict=True))
+        return others / seconds / (os.cpu_count() or 1)
+
     def run(self, job: Job, folder: Path) -> Result:
         began, before = monotonic(), self._others_seconds()
         result = self._run(job, folder)
-        seconds = monotonic() - began
-        load = (self._others_seconds() - before) / seconds / (os.cpu_count() or 1)
-        if job.rounds and seconds > LEAST_LOAD_SECONDS and load > BUSY_SHARE:
+        if job.rounds and self._load_since(began, before) > BUSY_SHARE:
             result.warnings.append(
                 "Other programs kept this computer busy. Time it again when idle."
             )
@@ -128,3 +146,13 @@ class HostRunner:
 @cache
 def host_runner() -> HostRunner:
     return HostRunner()
+
+
+def _forget_parents_workers() -> None:
+    """A forked child starts its own, or the two would read each other's answers."""
+    for worker in list(_living_workers):
+        worker.stop()
+    host_runner.cache_clear()
+
+
+os.register_at_fork(after_in_child=_forget_parents_workers)

@@ -1,11 +1,12 @@
 """Compares a benchmark with an earlier one, so that a user's CI can stop a slowdown."""
 
 from dataclasses import dataclass
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 
 import numpy as np
 
-from pocketbench.errors import PocketError
 from pocketbench.results import RESULTS_VERSION, Comparison, Measurement, Results
 from pocketbench.stored import read_stored
 from pocketbench.table import duration_text, runtime_title
@@ -51,16 +52,29 @@ def _change(title: str, old: Measurement, new: Measurement) -> Change:
     return Change(title, old.median_us, new.median_us, float(low), float(high))
 
 
-def changes(old: Results, new: Results) -> list[Change]:
-    earlier = {_key(entry): entry.model for entry in old.comparisons}
-    found = [
-        _change(f"{entry.name} in {runtime_title(entry)} on {entry.device}", before, entry.model)
-        for entry in new.comparisons
-        if entry.model and (before := earlier.get(_key(entry)))
-    ]
-    if not found:
-        raise PocketError(
-            "The earlier results have no run with the same name, format, device and threads, so "
-            "nothing was compared. Save them again from the same bundle folder on this device."
-        )
-    return found
+def _likeness(one: Comparison, other: Comparison) -> tuple[int, bool]:
+    """Decides between namesakes: by how their paths end, then by the phone's serial."""
+    paths = [Path(entry.model.path).parts[::-1] for entry in (one, other) if entry.model]
+    return sum(takewhile(bool, map(eq, *paths))), one.serial == other.serial
+
+
+def _closest(entry: Comparison, candidates: list[Comparison]) -> Comparison | None:
+    """None if there is no namesake, or if two fit equally well."""
+    namesakes = [other for other in candidates if other.model and _key(other) == _key(entry)]
+    best = max((_likeness(entry, other) for other in namesakes), default=None)
+    closest = [other for other in namesakes if _likeness(entry, other) == best]
+    return closest[0] if len(closest) == 1 else None
+
+
+def changes(old: Results, new: Results) -> tuple[list[Change], list[str]]:
+    """Also the titles of the new runs that no earlier run clearly matches."""
+    found, unmatched = [], []
+    for entry in new.comparisons:
+        if entry.model:
+            title = f"{entry.title} in {runtime_title(entry)} on {entry.device}"
+            before = _closest(entry, old.comparisons)
+            if before and before.model and _closest(before, new.comparisons) is entry:
+                found.append(_change(title, before.model, entry.model))
+            else:
+                unmatched.append(title)
+    return found, unmatched

@@ -84,6 +84,8 @@ class Comparison(BaseModel):
     """One model in one runtime on one device, beside its dense baseline if it has one."""
 
     name: str
+    # The path as it was given, if another model in the same run has this name.
+    location: str | None = None
     format: str
     device: str
     serial: str | None = None
@@ -98,6 +100,10 @@ class Comparison(BaseModel):
     warnings: list[str] = Field(default_factory=list)
     skipped: str | None = None
     failure: str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.location})" if self.location else self.name
 
     def conclude(self, measurements: Sequence[Measurement], rounds: Sequence[Rounds]) -> None:
         """Record the model's times, then its baseline's if it has one, and what they show."""

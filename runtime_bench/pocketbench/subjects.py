@@ -1,6 +1,8 @@
 """Turns the paths given to `bench` into the models to compare."""
 
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pocketbench.errors import PocketError
@@ -30,6 +32,7 @@ class Subject:
     dense: Contender | None = None
     exported_for: str | None = None
     layers: list[LayerRecord] = field(default_factory=list)
+    location: str | None = None
 
 
 def _as_declared(bundle: Path, ports: list[Port], specs: list[TensorSpec]) -> list[TensorFile]:
@@ -70,3 +73,14 @@ def subjects_at(path: Path) -> list[Subject]:
     if path.is_dir() and path.suffix != FORMATS["coreml"].suffix:
         return _bundle_subjects(path)
     return [Subject(path.name, format_of(path).name, Contender(path))]
+
+
+def subjects_in(paths: Iterable[Path]) -> list[Subject]:
+    """Namesakes get their paths, to tell them apart."""
+    found = [(path, subjects_at(path)) for path in paths]
+    uses = Counter(name for _, subjects in found for name in {each.name for each in subjects})
+    return [
+        replace(subject, location=str(path)) if uses[subject.name] > 1 else subject
+        for path, subjects in found
+        for subject in subjects
+    ]

@@ -85,7 +85,7 @@ def heading(entries: list[Comparison]) -> str:
     first, count = entries[0], max(entry.threads or 0 for entry in entries)
     serial = f" [{first.serial}]" if first.serial else ""
     threads = f", {count} thread{'s' * (count > 1)}" if count else ""
-    return f"{first.name} on {first.device}{serial}{threads}"
+    return f"{first.title} on {first.device}{serial}{threads}"
 
 
 def remarks(entries: list[Comparison]) -> list[str]:
@@ -115,7 +115,7 @@ def _layer_table(entry: Comparison) -> Table:
 
 
 def print_results(results: Results, console: Console) -> None:
-    for _, group in groupby(results.comparisons, attrgetter("name", "device", "serial")):
+    for _, group in groupby(results.comparisons, attrgetter("title", "device", "serial")):
         entries = list(group)
         title = heading(entries)
         table = plain_table(

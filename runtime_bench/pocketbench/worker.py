@@ -1,6 +1,7 @@
 """The Python runner: `python -m pocketbench.worker JOB_FILE`.
 
 Without an argument it reads job paths from standard input, and answers each with one line.
+It then stops as soon as standard input closes.
 """
 
 import gc
@@ -16,6 +17,7 @@ import psutil
 
 from pocketbench.engines import InputSpec, engine_class
 from pocketbench.formats import FORMATS
+from pocketbench.orphans import requests
 from pocketbench.protocol import (
     MARKER_FILE,
     PROTOCOL_VERSION,
@@ -135,7 +137,7 @@ def main() -> None:
     # Runtimes print to standard output, which would be mistaken for an answer.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    for line in sys.stdin.buffer:
+    for line in requests(os.fdopen(0, "rb", buffering=0).readline):
         run_job(Path(os.fsdecode(line.removesuffix(b"\n"))))
         print("done", file=answers, flush=True)
 

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from safetensors.torch import save_file
 from torch import nn
 
@@ -106,3 +108,90 @@ def test_other_files_are_refused_with_the_cause(tmp_path):
     for name in ("cut", "pickled", "absent"):
         with pytest.raises(PocketError, match="Cannot read"):
             pocketrank.load(tmp_path / name)
+
+
+def untracked_norm():
+    norm = nn.BatchNorm1d(4)
+    norm.track_running_stats = False
+    return norm
+
+
+STOCK_LAYERS = {
+    "lstm": lambda: nn.LSTM(4, 6, 2, bias=False, batch_first=True, bidirectional=True, proj_size=3),
+    "gru": lambda: nn.GRU(4, 3),
+    "rnn": lambda: nn.RNN(4, 3, nonlinearity="relu"),
+    "hardtanh": lambda: nn.Hardtanh(-0.2, 0.3),
+    "relu6": nn.ReLU6,
+    "prelu": lambda: nn.PReLU(4),
+    "softplus": lambda: nn.Softplus(2, 3),
+    "encoder": lambda: nn.TransformerEncoder(
+        nn.TransformerEncoderLayer(4, 2, 8, activation="gelu", batch_first=True), 2
+    ),
+    "upsample": lambda: nn.Upsample(scale_factor=1.5, mode="linear"),
+    "transposed": lambda: nn.ConvTranspose1d(4, 2, 3, 2, output_padding=1, groups=2),
+    "unflatten": lambda: nn.Unflatten(2, (2, 2)),
+    "rms": lambda: nn.RMSNorm(4),
+    "group": lambda: nn.GroupNorm(2, 4),
+    "layer norm": lambda: nn.LayerNorm(4, bias=False),
+    "untracked": untracked_norm,
+}
+
+
+@pytest.mark.parametrize("name", STOCK_LAYERS)
+def test_a_bare_stock_layer_reloads(name, tmp_path):
+    layer, x = STOCK_LAYERS[name]().eval(), torch.randn(2, 4, 4)
+    pocketrank.save(layer, tmp_path / "layer")
+    loaded = pocketrank.load(tmp_path / "layer")
+    assert repr(loaded) == repr(layer)
+    torch.testing.assert_close(loaded(x), layer(x), rtol=0, atol=0)
+
+
+class Row(nn.Module):
+    def __init__(self, layers):
+        super().__init__()
+        self.layers = nn.Sequential(*layers)
+
+    def forward(self, x):
+        return self.layers(x)
+
+
+def traits(model):
+    weights = [weight for _, weight in model.named_parameters(remove_duplicate=False)]
+    parts = [part for _, part in model.named_modules(remove_duplicate=False)]
+    sharing = [[one is other for other in kind] for kind in (weights, parts) for one in kind]
+    return sharing, [w.requires_grad for w in weights], [part.training for part in parts]
+
+
+@settings(max_examples=30)
+@given(
+    st.lists(st.integers(0, 3), min_size=1, max_size=5),
+    st.sets(st.integers(0, 3)),
+    st.sampled_from([None, "apart", "shared", "tied"]),
+)
+def test_shared_tied_and_frozen_layers_stay_so(tmp_path_factory, order, frozen, skeleton_kind):
+    pool = [nn.Linear(3, 3), nn.Linear(3, 3), LowRankLinear(3, 3, 2), nn.BatchNorm1d(3)]
+    pool[1].weight = pool[0].weight
+    for place in frozen:
+        pool[place].requires_grad_(False).eval()
+    model, skeleton = Row(pool[place] for place in order), None
+    if skeleton_kind is None:
+        model = model.layers
+    else:
+        first, layers = nn.Linear(3, 3), [nn.Linear(3, 3) for _ in order]
+        for layer in layers if skeleton_kind == "tied" else ():
+            layer.weight, layer.bias = first.weight, first.bias
+        layers = [first] * len(order) if skeleton_kind == "shared" else layers
+        skeleton = Row(nn.BatchNorm1d(3) if p == 3 else layers[n] for n, p in enumerate(order))
+    path, x = tmp_path_factory.mktemp("saved") / "model", torch.randn(4, 3)
+    pocketrank.save(model, path)
+    loaded = pocketrank.load(path, skeleton)
+    assert traits(loaded) == traits(model)
+    assert torch.equal(loaded(x), model(x))
+
+
+def test_a_header_cannot_ask_for_more_weights_than_the_file_holds(tmp_path):
+    huge = {"class": "torch.nn.Linear", "arguments": {"in_features": 10**7, "out_features": 10**7}}
+    header = {"format_version": 1, "whole": huge, "layers": {}, "training": False}
+    save_file({"weight": torch.ones(1)}, tmp_path / "model", {"pocketrank": json.dumps(header)})
+    with pytest.raises(PocketError, match="more weights than it holds"):
+        pocketrank.load(tmp_path / "model")

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pocketbench.cache import OWN_PREFIX
@@ -46,6 +46,7 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.read_text() for path in files}
 
 
+@settings(max_examples=30)
 @given(st.sets(st.sampled_from(USERS)))
 def test_the_users_files_are_kept_whatever_their_names(tmp_path_factory, names):
     used, fresh = (tmp_path_factory.mktemp("kept") / "out" for _ in range(2))

@@ -9,6 +9,7 @@ import atexit
 import errno
 import gc
 import os
+import pickle
 import subprocess
 import sys
 import traceback
@@ -22,6 +23,7 @@ from typing import Any, TypeVar
 
 from pocketbench.cache import OWN_PREFIX, cache_folder
 from pocketbench.errors import PocketError
+from pocketbench.orphans import requests
 from pocketrank.backends.base import Backend
 
 Outcome = TypeVar("Outcome")
@@ -63,11 +65,8 @@ def full_disk_behind(error: BaseException | None) -> OSError | None:
 def serve(connection: Connection) -> None:
     """The child's loop. It ends when the parent does, since the pipe then closes."""
     gc.set_threshold(100_000, 20, 100)  # Converters make millions of objects, and few cycles.
-    while True:
-        try:
-            log, backend, task, arguments = connection.recv()
-        except EOFError:
-            os._exit(0)
+    for request in requests(connection.recv_bytes):
+        log, backend, task, arguments = pickle.loads(request)
         try:
             with log.open("ab") as stream:
                 os.dup2(stream.fileno(), 1)

@@ -35,6 +35,10 @@ def manifest_in(folder: Path) -> dict[str, Any] | None:
     return _document(folder / MANIFEST_FILE, Manifest.model_fields["kind"].default)
 
 
+def report_in(folder: Path) -> dict[str, Any] | None:
+    return _document(folder / REPORT_FILE, "pocketrank compression")
+
+
 def _listed(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         if _MEMBER.fullmatch(str(value.get("path"))):
@@ -63,7 +67,7 @@ def replaced_files(bundle: Path, rewritten: set[str]) -> list[str]:
         if (bundle / name).parent == (bundle / name).parent.resolve()
         and (name in rewritten or _has_digest(bundle / name, digest))
     ]
-    if report := _document(bundle / REPORT_FILE, "pocketrank compression"):
+    if report := report_in(bundle):
         names += [REPORT_FILE, PAGE_FILE]
         digest = report.get("module_sha256")  # A model that was trained on and saved here differs.
         if MODULE_FILE in rewritten and (not digest or _has_digest(bundle / MODULE_FILE, digest)):

@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from pocketbench.errors import PocketError
-from pocketrank.memory import copy_sharing_weights
+from pocketrank.memory import bytes_as_fp32, copy_sharing_weights, require_bytes_within_limit
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,7 @@ def private_copy(model: Model, inputs: Inputs, is_ours: bool = False) -> Referen
     module = model.module() if isinstance(model, ExportedProgram) else model
     if not isinstance(module, nn.Module):
         raise PocketError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
+    require_bytes_within_limit(bytes_as_fp32(module))
     # deepcopy refuses computed tensors, such as the weight that `weight_norm` leaves behind.
     computed = {
         id(value): value.detach().clone()

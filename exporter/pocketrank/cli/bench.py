@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option
 
 from pocketbench.android.options import DEFAULT_TIMEOUT_SECONDS, PhoneOptions
+from pocketbench.errors import PocketError
 from pocketrank.cli import options
 from pocketrank.cli.devices import AdbServer
 from pocketrank.cli.terminal import console, progress, say
@@ -87,8 +88,16 @@ def bench(
     entries = results.comparisons
     if any(entry.failure for entry in entries) or not any(entry.model for entry in entries):
         raise Exit(1)
-    found = changes(earlier, results) if earlier else []
+    found, unmatched = changes(earlier, results) if earlier else ([], [])
     for change in found:
         say(str(change), "red" if change.is_slowdown else "", to_stderr=as_json)
+    problem = (
+        f"For {'; '.join(unmatched)}, nothing was compared: {compare} has no single run with the "
+        "same name, format, device and threads. Save it again from these folders on this device."
+    )
     if any(change.is_slowdown for change in found):
+        if unmatched:
+            say(problem, "red", to_stderr=True)
         raise Exit(SLOWER)
+    if unmatched:
+        raise PocketError(problem)

@@ -13,6 +13,7 @@ from pocketbench.results import Results
 from pocketbench.runners import open_runner
 from pocketrank.backends.base import Precision
 from pocketrank.bundle.export import Bundle
+from pocketrank.bundle.privacy import without_local_paths
 from pocketrank.compression.comparison import Files, as_comparison, score_row, time_rows
 from pocketrank.compression.network import public
 from pocketrank.compression.pipeline import Compression
@@ -70,7 +71,7 @@ def _target_files(
             except PocketError as error:
                 if precision == "fp32":
                     raise
-                row.failure = str(error)
+                row.failure = without_local_paths(str(error))
             files.append((row, path))
     return files
 
@@ -165,6 +166,6 @@ def write_account(
         rows=[row for row, _ in attempted] + [row for group in others for row, _ in group],
         layers=_layers(run, model),
         verdicts=verdicts,
-        notes=run.notes + comparisons[0].warnings,
+        notes=list(map(without_local_paths, run.notes + comparisons[0].warnings)),
     )
     return report, Results(comparisons=comparisons)

@@ -1,11 +1,13 @@
 """Which layers can be factorized, and the folding of batch norm into them."""
 
+from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from pocketrank.hooks import has_hooks
 from pocketrank.nn import FactorizedLayer, LowRankRecurrent
 
 aten = torch.ops.aten
@@ -31,10 +33,10 @@ def sole_use(model: nn.Module, graph: fx.Graph, name: str) -> fx.Node | None:
     return users[0] if len(users) == 1 and users[0].users else None
 
 
-def _is_called_as(module: nn.Module, node: fx.Node) -> bool:
+def _is_called_as(module: nn.Module, node: fx.Node, calls: tuple[Any, ...] = _CALLS) -> bool:
     """A parent may read `weight` itself, and would not find one on a factorized layer."""
     _, innermost = list(node.meta["nn_module_stack"].values())[-1]
-    return node.target in _CALLS and innermost.endswith(f".{type(module).__name__}")
+    return node.target in calls and innermost.endswith(f".{type(module).__name__}")
 
 
 def reason_to_keep(module: nn.Module, node: fx.Node | None) -> str | None:
@@ -45,7 +47,7 @@ def reason_to_keep(module: nn.Module, node: fx.Node | None) -> str | None:
         return f"{type(module).__name__} has no factorized form"
     if type(module) not in (nn.Conv2d, nn.Linear, nn.Embedding):
         return f"{type(module).__name__} may compute something else than its base class"
-    if module._forward_hooks or module._forward_pre_hooks:
+    if has_hooks(module):
         return "it has hooks"
     if isinstance(module, nn.Conv2d) and module.groups > 1:
         return "a grouped or depthwise convolution is already cheap"
@@ -69,11 +71,23 @@ def open_recurrent_layers(model: nn.Module) -> dict[str, nn.Module]:
     found: dict[str, Any] = {
         name: module
         for name, module in model.named_modules()
-        if LowRankRecurrent.can_stand_for(module)
+        if LowRankRecurrent.can_stand_for(module) and not has_hooks(module)
     }
     for name, module in found.items():
         model.set_submodule(name, LowRankRecurrent.equal_to(module))
     return found
+
+
+def _is_watched(modules: dict[str, nn.Module], conv: str, norm: str) -> bool:
+    """Whether a hook on either, or on a block that holds only one, sees the value between them."""
+    blocks = [{*accumulate(name.split("."), "{}.{}".format)} for name in (conv, norm)]
+    return any(has_hooks(modules[name]) for name in blocks[0] ^ blocks[1] if name in modules)
+
+
+def _is_only_reader(node: fx.Node, graph: fx.Graph, name: str) -> bool:
+    """Whether nothing else reads this layer's bias or statistics."""
+    own = (n for n in graph.find_nodes(op="get_attr") if str(n.target).rpartition(".")[0] == name)
+    return all(user is node for attribute in own for user in attribute.users)
 
 
 def fold_batch_norms(model: nn.Module, graph: fx.Graph) -> bool:
@@ -82,17 +96,23 @@ def fold_batch_norms(model: nn.Module, graph: fx.Graph) -> bool:
     norms = {
         sole_use(model, graph, name): name
         for name, module in modules.items()
-        if type(module) is nn.BatchNorm2d and module.track_running_stats
+        if type(module) is nn.BatchNorm2d and module.track_running_stats and not module.training
     }
     folded, fixed = False, factorized_parts(model)
     for name, conv in modules.items():
-        is_plain = type(conv) is nn.Conv2d and conv not in fixed
-        if not is_plain or conv._forward_hooks or conv._forward_pre_hooks:
+        if type(conv) is not nn.Conv2d or conv in fixed:
             continue
         node = sole_use(model, graph, name)
         if node is None or len(node.users) != 1 or not _is_called_as(conv, node):
             continue
-        if norm := norms.get(next(iter(node.users))):
+        (user,) = node.users
+        if (
+            (norm := norms.get(user))
+            and _is_called_as(modules[norm], user, (aten.batch_norm.default,))
+            and not _is_watched(modules, name, norm)
+            and _is_only_reader(node, graph, name)
+            and _is_only_reader(user, graph, norm)
+        ):
             model.set_submodule(name, fuse_conv_bn_eval(conv, modules[norm]))
             model.set_submodule(norm, nn.Identity().eval())
             folded = True

@@ -10,14 +10,14 @@ from pocketbench.report.files import write_whole
 from pocketbench.report.page import BundleAccount, html_bytes
 from pocketbench.results import Results
 from pocketbench.stored import read_stored
-from pocketrank.bundle.folder import REPORT_FILE
+from pocketrank.bundle.ownership import REPORT_FILE, report_in
 from pocketrank.compression.report import REPORT_VERSION, Report
 
 
 def _account(bundle: Path) -> BundleAccount:
     manifest, stored = read_manifest(bundle), bundle / REPORT_FILE
-    if not stored.is_file():
-        return BundleAccount(manifest)
+    if not report_in(bundle):
+        return BundleAccount(bundle, manifest)
     report = read_stored(stored, Report, REPORT_VERSION, "a compression report", "Compress again.")
     rows = [row for row in report.rows if row.format == report.target]
     has_labels = any(row.accuracy for row in rows)
@@ -33,7 +33,7 @@ def _account(bundle: Path) -> BundleAccount:
         f"Scores are on {report.compared_on}, with 95% intervals."
     )
     score_name = "top-1" if has_labels else "agreement with dense"
-    return BundleAccount(manifest, report.verdicts, score_name, basis, tradeoffs)
+    return BundleAccount(bundle, manifest, report.verdicts, score_name, basis, tradeoffs)
 
 
 def write_report(path: Path, results: Results, benched: Iterable[Path]) -> None:

@@ -1,14 +1,17 @@
 """The steps of a compression, in order: choose, fit, distil."""
 
+import json
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import fx, nn
 
+from pocketbench.host import host_runner
 from pocketrank.compression import weights_only
 from pocketrank.compression.calibration import Calibration
-from pocketrank.compression.checkpoint import Checkpoint
+from pocketrank.compression.checkpoint import Checkpoint, digest_of
 from pocketrank.compression.choosing import Chooser, Settings
 from pocketrank.compression.distillation import agreement, distil, held_out_divergence
 from pocketrank.compression.methods import Choice, Choices
@@ -17,7 +20,7 @@ from pocketrank.compression.progress import Meter, Say
 from pocketrank.compression.sweep import sweep
 from pocketrank.compression.workbench import Workbench
 from pocketrank.data.dataset import Batch, batches_of
-from pocketrank.memory import return_memory
+from pocketrank.memory import return_memory, tensors_of
 from pocketrank.quantize.samples import CHECKS, SAMPLES
 
 DISTILLATION_STEPS, DISTILLATION_SECONDS = 500, 600.0
@@ -59,11 +62,26 @@ class Compression:
         has_data = calibration is not None
         self.chooser = Chooser(settings, self.network, self.batches, has_data, self.bench, say)
         self.choices, self.handicap = Choices(), 1.0
-        identity = (settings.goal, settings.backend.name, settings.precision, settings.device)
-        self.checkpoint = Checkpoint(
-            (identity, settings.distill_seconds, repr(model), str(self.network.traced.graph)),
-            [*model.state_dict().values(), *fitted],
+        self.checkpoint = self._open_checkpoint(model, example)
+
+    def _open_checkpoint(self, model: nn.Module, example: Batch) -> Checkpoint:
+        settings, network, calibration = self.settings, self.network, self.calibration
+        graphs = [part for part in network.traced.modules() if isinstance(part, fx.GraphModule)]
+        identity = (
+            (settings.goal, settings.precision, settings.distill_seconds),
+            (settings.backend.name, settings.backend.versions()),
+            (settings.device, host_runner().name),
+            (repr(model), [str(part.graph) for part in graphs], network.batch_size),
+            calibration and replace(calibration, fitted=(), set_aside=()),
         )
+        # The trace holds every tensor that the model reads, also from lists and globals.
+        tensors = tensors_of(nn.ModuleList([network.holder, network.traced]))
+        data = (*calibration.fitted, *calibration.set_aside) if calibration else ()
+        return Checkpoint(identity, [*tensors, *example, *data])
+
+    def _part(self, name: str) -> str:
+        """Ranks depend on timings, so two runs at once may choose differently."""
+        return f"{name}-{digest_of(json.dumps(self.choices))}"
 
     def _choose(self, handicap: float) -> None:
         self.choices, self.handicap = self.chooser.choose(handicap), handicap
@@ -77,21 +95,22 @@ class Compression:
             return weights_only.fitted(
                 network, choices, Meter(self.say, "Fitting", len(choices)).advance
             )
-        if stored := self.checkpoint.get("fitted", network.device):
+        if stored := self.checkpoint.get(self._part("fitted"), network.device):
             return stored[1]
         places = {name: place for place, name in enumerate(network.sites)}
         layers: dict[str, nn.Module] = {}
         for place in places.values():
-            layers |= (self.checkpoint.get(f"layer{place}", network.device) or ({}, {}))[1]
+            if stored := self.checkpoint.get(self._part(f"layer{place}"), network.device):
+                layers |= stored[1]
         sensitivity, meter = (
             self.chooser.sensitivity,
             Meter(self.say, "Fitting the layers to the data"),
         )
         for name, layer in sweep(network, self.batches, sensitivity, choices, dict(layers)):
             layers[name] = layer
-            self.checkpoint.put(f"layer{places[name]}", layers={name: layer})
+            self.checkpoint.put(self._part(f"layer{places[name]}"), layers={name: layer})
             meter.reach((places[name] + 1) / len(places))
-        self.checkpoint.put("fitted", layers=layers)
+        self.checkpoint.put(self._part("fitted"), layers=layers)
         return layers
 
     def _distilled(self, fitted: Layers, calibration: Calibration) -> Layers:
@@ -105,7 +124,8 @@ class Compression:
             steps = min(DISTILLATION_STEPS, _FEW_STEPS if is_close else max(_FEW_STEPS, epochs))
             if calibration.are_photos:
                 steps = int(steps * min(_MOST_STRETCH, max(1, len(fitted) / _USUAL_LAYERS)))
-        done, layers = self.checkpoint.get("distilled", network.device) or (0.0, dict(fitted))
+        stored = self.checkpoint.get(self._part("distilled"), network.device)
+        done, layers = stored or (0.0, dict(fitted))
         meter, saved = Meter(self.say, "Distilling"), time.monotonic()
         seconds = seconds or DISTILLATION_SECONDS
         schedule = distil(
@@ -115,7 +135,7 @@ class Compression:
         for done, trained in schedule:
             meter.reach(done)
             if done == 1 or time.monotonic() - saved > _SNAPSHOT_SECONDS:
-                self.checkpoint.put("distilled", done, trained)
+                self.checkpoint.put(self._part("distilled"), done, trained)
                 saved = time.monotonic()
         before, after = (held_out_divergence(network, each, aside) for each in (fitted, trained))
         outcome = "kept" if after < before else "undone"

@@ -96,6 +96,8 @@ class Report(BaseModel):
     layers: list[LayerChoice]
     verdicts: list[str] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
+    # Tells the saved model that `compress` wrote from one that the user saved over it.
+    module_sha256: str | None = None
 
     def row(self, variant: Variant, precision: str, format_name: str | None = None) -> Row | None:
         return find_row(self.rows, format_name or self.target, variant, precision)

@@ -16,7 +16,9 @@ from pocketbench.errors import PocketError
 from pocketbench.manifest import ImageClassifier
 from pocketrank import hubs, saving
 from pocketrank.capture.reference import Arguments, Inputs, first_line
+from pocketrank.memory import bytes_as_fp32, require_bytes_within_limit
 from pocketrank.sources.inputs import parse_input
+from pocketrank.sources.sizes import require_small_program, require_small_saved_model
 from pocketrank.sources.weights import load_weights
 
 FORMS = "file.py:name, package.module:name, FILE.pt2, FILE.safetensors, timm:NAME or hf:NAME"
@@ -69,25 +71,26 @@ def _from_code(location: str, name: str) -> tuple[nn.Module, Any]:
 
 def _from_saved(path: Path) -> tuple[nn.Module, Any]:
     header = saving.header_of(path) or {}
+    require_small_saved_model(path)
     if header.get("whole"):
         return saving.load(path), None
-    if not str(header.get("source")).startswith(hubs.PREFIXES):
+    if not (built := saving.dense_model(header)):
         raise PocketError(
             f"{path} holds no code, and none that it names is run. "
             f"Name the model, and add --weights {path}."
         )
-    model, known = _resolve(header["source"], has_weights=True)
-    return saving.load(path, model), known
+    return saving.load(path, built[0]), built[1]
 
 
 def _resolve(spec: str, has_weights: bool) -> tuple[nn.Module, Any]:
     if spec.startswith("timm:"):
         return hubs.timm_model(spec.removeprefix("timm:"), pretrained=not has_weights), None
     if spec.startswith("hf:"):
-        return hubs.hf_model(spec.removeprefix("hf:"))
+        return hubs.hf_model(spec.removeprefix("hf:"), has_weights)
     if spec.lower().endswith(".safetensors"):
         return _from_saved(_existing(spec))
     if spec.lower().endswith(".pt2"):
+        require_small_program(_existing(spec))
         program = torch.export.load(_existing(spec))
         arguments, options = program.example_inputs or (None, None)
         return program.module(), Arguments(arguments or (), options) if options else arguments
@@ -108,8 +111,10 @@ def load_source(spec: str, inputs: Sequence[str] = (), weights: Path | None = No
             f"Cannot load {spec}: {type(error).__name__}: {first_line(error)}"
         ) from error
     if weights and saving.header_of(weights):
+        require_small_saved_model(weights)
         model = saving.load(weights, model)
     elif weights:
+        require_bytes_within_limit(bytes_as_fp32(model))
         is_wrapped = isinstance(model, hubs.TextModel | hubs.VisionModel)
         load_weights(model.get_submodule("model") if is_wrapped else model, weights)
     classifier = hubs.timm_classifier(model)

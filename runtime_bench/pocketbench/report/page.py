@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
+from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from rich.filesize import decimal
@@ -19,6 +20,7 @@ from pocketbench.results import Results
 class BundleAccount:
     """A bundle that was timed, and what `compress` found out about it, if it made it."""
 
+    path: Path
     manifest: Manifest
     verdicts: Sequence[str] = ()
     score_name: str = ""
@@ -45,6 +47,6 @@ def html_bytes(results: Results, bundles: Sequence[BundleAccount]) -> bytes:
         "latency_chart": latency_chart,
         "tradeoff_chart": tradeoff_chart,
     }
-    runs = groupby(results.comparisons, attrgetter("name", "device", "serial"))
+    runs = groupby(results.comparisons, attrgetter("title", "device", "serial"))
     page = environment.get_template("page.html.jinja")
     return page.render(runs=[list(run) for _, run in runs], bundles=bundles).encode()

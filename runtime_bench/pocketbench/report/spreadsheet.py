@@ -28,7 +28,8 @@ def csv_bytes(results: Results) -> bytes:
         sides = [("model", entry.model, entry.speedup), ("dense", entry.dense, None)]
         for role, measurement, speedup in sides[: 1 + bool(entry.dense)]:
             cells = [
-                *(getattr(entry, name) for name in CONTEXT),
+                entry.title,
+                *(getattr(entry, name) for name in CONTEXT[1:]),
                 role,
                 *(getattr(measurement, name, None) for name in FIGURES),
                 *(getattr(speedup, name, None) for name in SPEEDUP),
