@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -26,7 +27,7 @@ def conv1d(
     return functional.conv1d(x, weight, bias, stride, 0, dilation, groups)
 
 
-def transposed_conv(
+def conv_transpose2d(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
@@ -36,19 +37,65 @@ def transposed_conv(
     groups: int = 1,
     dilation: Sizes = (1, 1),
 ) -> Tensor:
-    """A plain conv with the mirrored kernel, on the input with zeros between its values."""
-    axes, margins = weight.ndim - 2, list[int]()
-    for axis in range(axes):
-        dim, step = axis + 2, stride[axis]
-        if step > 1:
-            gaps = [0, 0] * (axes - 1 - axis) + [0, step - 1]
-            x = functional.pad(x.unsqueeze(dim + 1), gaps).flatten(dim, dim + 1)
-        before = dilation[axis] * (weight.shape[dim] - 1) - padding[axis]
-        margins = [before, before + output_padding[axis] - step + 1, *margins]
-    kernel = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
-    conv = (functional.conv1d, functional.conv2d)[axes - 1]
-    kernel = kernel.flip(list(range(2, weight.ndim)))
-    return conv(functional.pad(x, margins), kernel, bias, 1, 0, list(dilation[:axes]), groups)
+    """Output padding is cut from the unpadded result."""
+    stride, dilation = list(stride), list(dilation)
+    if not any(output_padding):
+        return functional.conv_transpose2d(x, weight, bias, stride, padding, 0, groups, dilation)
+    y = functional.conv_transpose2d(x, weight, None, stride, 0, 0, groups, dilation)
+    margins = [
+        n for axis in (-1, 0) for n in (-padding[axis], output_padding[axis] - padding[axis])
+    ]
+    y = _cut_and_pad(y, margins)
+    return y if bias is None else y + bias[:, None, None]
+
+
+def conv_transpose1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = (1,),
+    padding: Sizes = (0,),
+    output_padding: Sizes = (0,),
+    groups: int = 1,
+    dilation: Sizes = (1,),
+) -> Tensor:
+    geometry = [1, *stride], [0, *padding], [0, *output_padding], groups, [1, *dilation]
+    return conv_transpose2d(x.unsqueeze(-2), weight.unsqueeze(-2), bias, *geometry).squeeze(-2)
+
+
+def conv3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = (1, 1, 1),
+    padding: Any = (0, 0, 0),
+    dilation: Sizes = (1, 1, 1),
+    groups: int = 1,
+) -> Any:
+    """A 2-D conv of each frame, with the frames that its kernel spans as further channels."""
+    if isinstance(padding, str):
+        return NotImplemented
+    x = functional.pad(x, (0, 0, 0, 0, padding[0], padding[0]))
+    span = x.shape[2] - dilation[0] * (weight.shape[2] - 1)
+    starts = range(0, dilation[0] * weight.shape[2], dilation[0])
+    frames = [x[:, :, start : start + span : stride[0]].transpose(1, 2) for start in starts]
+    stacked = torch.stack([part.flatten(0, 1) for part in frames], 2).flatten(1, 2)
+    geometry = stride[1:], padding[1:], dilation[1:], groups
+    y = functional.conv2d(stacked, weight.flatten(1, 2), bias, *geometry)
+    return y.unflatten(0, (-1, frames[0].shape[1])).transpose(1, 2)
+
+
+def avg_pool3d(
+    x: Tensor, kernel_size: Sizes, stride: Sizes = (), padding: Sizes = (0, 0, 0), *rest: Any
+) -> Any:
+    """Each frame is pooled, and then the frames."""
+    if any(rest[2:]):
+        return NotImplemented
+    geometry = kernel_size, stride or kernel_size, padding
+    y = functional.avg_pool2d(x.flatten(1, -3), *(each[1:] for each in geometry), *rest)
+    over_frames = [[each[0], one] for each, one in zip(geometry, (1, 1, 0), strict=True)]
+    z = functional.avg_pool2d(y.reshape(*x.shape[:-2], -1), *over_frames, *rest)
+    return z.unflatten(-1, y.shape[-2:])
 
 
 def avg_pool2d(
@@ -66,13 +113,18 @@ def avg_pool2d(
     return mean * (kernel_size[0] * kernel_size[-1] / divisor_override)
 
 
-def pad(x: Tensor, margins: Sizes, *rest: Any, **options: Any) -> Any:
-    """A negative margin cuts."""
-    if min(margins, default=0) >= 0:
-        return NotImplemented
+def _cut_and_pad(x: Tensor, margins: Sizes, *rest: Any, **options: Any) -> Tensor:
     for dim, (before, after) in enumerate(zip(margins[::2], margins[1::2], strict=True), 1):
         x = x.narrow(-dim, max(0, -before), x.shape[-dim] + min(0, before) + min(0, after))
+    if max(margins) <= 0:
+        return x
     return functional.pad(x, [max(0, margin) for margin in margins], *rest, **options)
+
+
+def pad(x: Tensor, margins: Sizes, *rest: Any, **options: Any) -> Any:
+    """A negative margin cuts."""
+    is_cut = min(margins, default=0) < 0
+    return _cut_and_pad(x, margins, *rest, **options) if is_cut else NotImplemented
 
 
 def bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -107,16 +159,18 @@ def fold(
     spans = [divmod(n + 2 * p - d * (k - 1) - 1, s) for n, k, d, p, s in geometry]
     area = kernel_size[0] * kernel_size[1]
     patches = x.reshape(-1, area, *(count + 1 for count, _ in spans))
-    kernel = torch.eye(area, dtype=x.dtype).view(area, 1, *kernel_size)
+    kernel = torch.tensor(np.eye(area).reshape(area, 1, *kernel_size), dtype=x.dtype)
     rests = [rest for _, rest in spans]
-    summed = transposed_conv(patches, kernel, None, stride, padding, rests, 1, dilation)
+    summed = conv_transpose2d(patches, kernel, None, stride, padding, rests, 1, dilation)
     return summed.reshape(*x.shape[:-2], x.shape[-2] // area, *output_size)
 
 
 SPELLINGS: dict[str, Callable[..., Any]] = {
     "conv1d": conv1d,
-    "conv_transpose1d": transposed_conv,
-    "conv_transpose2d": transposed_conv,
+    "conv3d": conv3d,
+    "avg_pool3d": avg_pool3d,
+    "conv_transpose1d": conv_transpose1d,
+    "conv_transpose2d": conv_transpose2d,
     "avg_pool2d": avg_pool2d,
     "bilinear": bilinear,
     "pad": pad,

@@ -7,9 +7,10 @@ from pocketrank.plan.cost import XNNPACK
 
 RESPELLED = (
     # Wrong on some inputs.
-    *("gelu", "remainder"),
+    *("gelu", "remainder", "upsample_bilinear2d"),
     # Missing.
     *("erfc", "var_mean", "std_mean", "round", "bucketize", "prelu"),
+    *("adaptive_max_pool2d", "conv3d", "avg_pool3d", "col2im"),
     *("sort", "argsort", "pad", "constant_pad_nd"),
 )
 
