@@ -7,10 +7,16 @@ struct TensorSpec: Decodable {
     let dtype: String
 }
 
+struct StoredTensor: Decodable {
+    let path: String
+    let dtype: String
+}
+
 struct Port: Decodable {
     let path: String
     let dtype: String
     let layout: String
+    let scales: StoredTensor?
 }
 
 /// `inputs` and `outputs` are as this file declares them, which can differ from the ports.

@@ -51,15 +51,23 @@ struct ModelBundle {
     }
 
     /// The baseline of a compressed model computes something else, and has its own outputs.
-    func expectedOutputs(of file: ModelFile) throws -> [[Double]] {
+    func expectedOutputs(of file: ModelFile) throws -> [Expected] {
         let hasOwn = file.role == "dense" && !manifest.denseOutputs.isEmpty
-        return try (hasOwn ? manifest.denseOutputs : manifest.outputs).map(reference)
+        return try (hasOwn ? manifest.denseOutputs : manifest.outputs).map { port in
+            try Expected(
+                values: reference(port), scales: port.scales.map(read),
+                isReal: port.dtype.hasPrefix("float"))
+        }
     }
 
     /// A port's reference values, in row-major order.
     func reference(_ port: Port) throws -> [Double] {
-        let data = try Data(contentsOf: folder.appending(path: port.path))
-        switch port.dtype {
+        try read(StoredTensor(path: port.path, dtype: port.dtype))
+    }
+
+    private func read(_ tensor: StoredTensor) throws -> [Double] {
+        let data = try Data(contentsOf: folder.appending(path: tensor.path))
+        switch tensor.dtype {
         case "float32": return scalars(data, Float.self).map { Double($0) }
         case "float64": return scalars(data, Double.self)
         case "int64": return scalars(data, Int64.self).map { Double($0) }
@@ -67,7 +75,7 @@ struct ModelBundle {
         case "int16": return scalars(data, Int16.self).map { Double($0) }
         case "int8": return scalars(data, Int8.self).map { Double($0) }
         case "uint8", "bool": return scalars(data, UInt8.self).map { Double($0) }
-        default: throw DemoError("This app reads no \(port.dtype) tensors.")
+        default: throw DemoError("This app reads no \(tensor.dtype) tensors.")
         }
     }
 }

@@ -36,27 +36,6 @@ struct SharedRaces: Encodable {
     let races: [Race]
 }
 
-/// The worst output's L2 error over its L2 norm, as pocketbench measures it.
-func relativeError(_ actual: [[Double]], _ expected: [[Double]]) -> Double {
-    guard actual.map(\.count) == expected.map(\.count) else { return .infinity }
-    var worst = 0.0
-    for (values, reference) in zip(actual, expected) {
-        var distance = 0.0
-        var norm = 0.0
-        for (value, wanted) in zip(values, reference) {
-            if wanted.isFinite {
-                distance += (value - wanted) * (value - wanted)
-                norm += wanted * wanted
-            } else if value != wanted && !(value.isNaN && wanted.isNaN) {
-                return .infinity
-            }
-        }
-        guard distance.isFinite else { return .infinity }
-        worst = max(worst, (distance / (norm > 0 ? norm : 1)).squareRoot())
-    }
-    return worst
-}
-
 private struct Contender {
     let model: LoadedModel
     let features: MLFeatureProvider
@@ -77,7 +56,7 @@ private struct Contender {
         return runs
     }
 
-    func checked(against expected: [[Double]]) throws -> Entrant {
+    func checked(against expected: [Expected]) throws -> Entrant {
         var prediction = features
         let firstRun = try microseconds { prediction = try model.predict(features) }
         let error = relativeError(try model.outputs(prediction), expected)

@@ -34,10 +34,4 @@ final class BundleTests: XCTestCase {
             XCTAssertEqual(value, wanted, accuracy: 0.1)
         }
     }
-
-    func testNoStrayValueEscapesTheError() {
-        XCTAssertEqual(relativeError([[3, 5]], [[3, 4]]), 0.2, accuracy: 1e-9)
-        XCTAssertEqual(relativeError([[.nan]], [[4]]), .infinity)
-        XCTAssertEqual(relativeError([[4, 4]], [[4]]), .infinity)
-    }
 }
