@@ -8,6 +8,7 @@ from pocketbench.errors import PocketError
 from pocketbench.manifest import MANIFEST_FILE, read_manifest
 from pocketbench.templates import copy_template
 from pocketrank.bundle.folder import is_vacant, staged
+from pocketrank.bundle.privacy import without_local_paths
 
 # An APK is a zip file without 64-bit offsets, and installs fail well before its end.
 MAX_BYTES = 2 * 10**9
@@ -43,6 +44,10 @@ def write_app(platform_name: str, bundle: Path, out: Path) -> None:
             f"Export it with --to {','.join(platform.formats)}."
         )
     manifest.files = [entry for entry in manifest.files if entry.format in platform.formats]
+    # An older bundle's notes may tell of the computer that made it.
+    manifest.notes = list(map(without_local_paths, manifest.notes))
+    for failure in manifest.failures:
+        failure.reason = without_local_paths(failure.reason)
     if sum(entry.bytes for entry in manifest.files) > MAX_BYTES:
         raise PocketError("The models exceed an app's 2 GB. Export one format, or --no-baseline.")
     if not is_vacant(out):

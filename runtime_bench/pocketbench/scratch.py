@@ -43,12 +43,12 @@ def is_scratch(path: Path) -> bool:
     return not path.is_symlink() and os.path.isfile(path / _MARKER)  # noqa: PTH113
 
 
-def others(parent: Path, prefix: str) -> Iterator[Scratch | None]:
+def others(parent: Path, prefix: str, own: Path | None = None) -> Iterator[Scratch | None]:
     """The abandoned folders, each now ours to remove, and None for each one in use."""
     with suppress(OSError):
         for root in list(parent.iterdir()):
             with suppress(OSError):
-                if root.name.startswith(prefix) and is_scratch(root):
+                if root.name.startswith(prefix) and root != own and is_scratch(root):
                     yield from _taken_over(root)
 
 

@@ -119,14 +119,11 @@ def _claim(out: Path) -> Scratch:
         out.parent.mkdir(parents=True, exist_ok=True)
         scratch = Scratch.create(out.parent, beside)
     try:
-        in_use = 0
-        for place in ((out.parent, beside), (out, _INSIDE)):
-            for abandoned in others(*place):
-                in_use += abandoned is None
-                if abandoned:
-                    _settle(abandoned, out)
-        if in_use > 1:
-            raise PocketError(f"Another export is writing {out}. Wait, or choose another.")
+        for parent, prefix in ((out.parent, beside), (out, _INSIDE)):
+            for abandoned in others(parent, prefix, scratch.root):
+                if abandoned is None:
+                    raise PocketError(f"Another export is writing {out}. Wait, or choose another.")
+                _settle(abandoned, out)
     except BaseException:
         scratch.remove()
         raise
