@@ -1,6 +1,7 @@
 """A plan's operations as an ExecuTorch program: one call into the XNNPACK delegate."""
 
 from collections.abc import Sequence
+from hashlib import sha256
 from math import prod
 from typing import Any
 
@@ -15,7 +16,7 @@ from executorch.exir.scalar_type import ScalarType
 
 from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Scale, Shape, Shift, Transpose, write_ops
 from pocketrank.quantize.recipe import Mode
-from pocketrank.tune.probes.int8 import quantize_xnnpack
+from pocketrank.tune.probes.int8 import quantize_xnnpack, store_xnnpack
 from pocketrank.tune.probes.nhwc import in_nhwc, is_depthwise, random_filter
 from pocketrank.tune.probes.weights import random_weight
 
@@ -24,9 +25,9 @@ ALIGNMENT = 64
 
 
 class _Writer:
-    def __init__(self, store: Any) -> None:
+    def __init__(self, store: Any, plan: str) -> None:
         self.graph = xnn.XNNGraph("0", [], [], 2, [0], [], [xnn.ConstantDataOffset(0, 0)])
-        self.store = store
+        self.store, self.plan = store, plan
 
     def value(self, shape: Shape, buffer: int = 0) -> int:
         kind, number = xnn.XNNDatatype.xnn_datatype_fp32, len(self.graph.xvalues)
@@ -34,11 +35,10 @@ class _Writer:
         self.graph.xvalues.append(xnn.XValue(tensor))
         return number
 
-    def _constant(self, array: Any) -> int:
-        key = f"constant{array.shape}"  # The weight cache is keyed by name, across models.
-        self.graph.constant_data.append(xnn.ConstantDataOffset(2**64 - 1, array.nbytes, key))
-        self.store.add_named_data(key, array.tobytes(), ALIGNMENT)
-        return self.value(array.shape, len(self.graph.constant_data) - 1)
+    def _constant(self, op: Op, array: Any) -> int:
+        """The tiles of one operation share its weight, as they do in an exported file."""
+        name = sha256(f"{self.plan}{op}".encode()).hexdigest()
+        return self.value(array.shape, store_xnnpack(self.graph, self.store, name, array))
 
     def _node(self, kind: Any, shape: Shape, *fields: Any) -> int:
         result = self.value(shape)
@@ -54,10 +54,10 @@ class _Writer:
             case Transpose():
                 return self._node(xnn.XNNStaticTranspose, op.shape, rank, [*op.permutation], value)
             case Linear():
-                weight = self._constant(random_weight(op.weight.shape))
+                weight = self._constant(op, random_weight(op.weight.shape))
                 return self._node(xnn.XNNFullyConnected, op.shape, value, weight, NO_VALUE)
             case Scale() | Shift():
-                weight = self._constant(random_weight(op.weight.shape))
+                weight = self._constant(op, random_weight(op.weight.shape))
                 return self._node(xnn.XNNMultiply, op.shape, value, weight)
             case Conv():
                 outputs, inputs, *kernel = op.weight.shape
@@ -66,7 +66,7 @@ class _Writer:
                     op.shape,
                     *(*op.padding, *op.padding, *kernel, *op.stride, *op.dilation),
                     *(inputs, outputs // op.groups, op.groups, 0, 0),
-                    *(value, self._constant(random_filter(op)), NO_VALUE),
+                    *(value, self._constant(op, random_filter(op)), NO_VALUE),
                 )
         raise NotImplementedError(op)
 
@@ -87,7 +87,7 @@ class _Writer:
 
 
 def _delegate_blob(input_shape: Shape, ops: Sequence[Op], store: Any, int8: Mode | None) -> bytes:
-    writer = _Writer(store)
+    writer = _Writer(store, f"{input_shape}{ops}")
     source, graph = write_ops(writer, ops, writer.value(input_shape)), writer.graph
     graph.output_ids = [source]
     for external_id, number in enumerate((0, source)):

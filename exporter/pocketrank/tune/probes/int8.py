@@ -2,6 +2,7 @@
 
 from math import prod
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,6 +57,19 @@ def quantize_onnx(content: bytes, mode: Mode, input_shape: Shape) -> bytes:
     return quantize(content, Recipe(mode, [[random_weight(input_shape)]]))
 
 
+def store_xnnpack(graph: Any, store: Any, name: str, array: Any) -> int:
+    """Adds a constant to an ExecuTorch probe, and gives its number.
+
+    The weight cache keeps one copy for each name, across all loaded models, and a file keeps one
+    for equal values. Either would make two weights fit in the processor's cache like one.
+    """
+    from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as xnn
+
+    graph.constant_data.append(xnn.ConstantDataOffset(2**64 - 1, array.nbytes, name))
+    store.add_named_data(name, np.roll(array, crc32(name.encode())).tobytes(), 64)
+    return len(graph.constant_data) - 1
+
+
 def quantize_xnnpack(graph: Any, store: Any, mode: Mode) -> None:
     """Rewrites the delegate's graph of an ExecuTorch probe, between float input and output."""
     from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as xnn
@@ -69,10 +83,9 @@ def quantize_xnnpack(graph: Any, store: Any, mode: Mode) -> None:
         graph.xvalues.append(xnn.XValue(xnn.XNNQuantizedTensorValue(tensor, parameters)))
         return new
 
-    def stored(key: str, array: Any) -> int:
-        graph.constant_data.append(xnn.ConstantDataOffset(2**64 - 1, array.nbytes, key))
-        store.add_named_data(key, array.tobytes(), 64)
-        return len(graph.constant_data) - 1
+    def stored(original: Any, part: str, array: Any) -> int:
+        name = graph.constant_data[original.constant_buffer_idx].named_key
+        return store_xnnpack(graph, store, f"{name} {mode} {part}", array)
 
     def fixed(number: int) -> int:
         return twin(number, kinds.xnn_datatype_qint8, xnn.PerTensorQuant(ACTIVATION_SCALE, 0))
@@ -80,13 +93,11 @@ def quantize_xnnpack(graph: Any, store: Any, mode: Mode) -> None:
     for node in (entry.xnode_union for entry in graph.xnodes):
         is_depthwise = isinstance(node, xnn.XNNDepthwiseConv2d)
         if mode == "static" or isinstance(node, xnn.XNNFullyConnected):
-            dims = graph.xvalues[node.filter_id].xvalue_union.dims
-            axis = 3 * is_depthwise
+            original = graph.xvalues[node.filter_id].xvalue_union
+            dims, axis = original.dims, 3 * is_depthwise
             scales = np.full(dims[axis], WEIGHT_SCALE, np.float32)
-            channels = xnn.PerChannelQuant(
-                [], axis, stored(f"scales{dims[axis]}", scales), dims[axis]
-            )
-            weights = stored(f"{mode}{dims}", _random_bytes(dims))
+            channels = xnn.PerChannelQuant([], axis, stored(original, "scales", scales), dims[axis])
+            weights = stored(original, "weights", _random_bytes(dims))
             node.filter_id = twin(node.filter_id, kinds.xnn_datatype_qcint8, channels, weights)
             source = node.input1_id
             if mode == "dynamic":
