@@ -1,6 +1,6 @@
 """Exports drawn models with drawn options, and compares every written file with PyTorch.
 
-python benchmarks/sweep.py [--draws 300] [--first 0] [--to litert,onnx]
+python benchmarks/sweep.py [--draws 300] [--first 0] [--to litert,onnx] [--precision fp16]
 python benchmarks/sweep.py --each [--only softplus,lstm]    # every block of the pool, in fp32
 
 The files are loaded directly, and judged by a measure of the sweep's own on inputs that
@@ -157,8 +157,8 @@ def check(drawn: Drawn, formats: list[str], **options: Any) -> Outcome:
     return outcome
 
 
-def check_draw(seed: int, formats: list[str]) -> tuple[str, Outcome]:
-    drawn, options = draw_model(seed), draw_options(seed)
+def check_draw(seed: int, formats: list[str], **fixed: Any) -> tuple[str, Outcome]:
+    drawn, options = draw_model(seed), draw_options(seed) | fixed
     chosen = [name if value is True else value for name, value in options.items() if value]
     return f"{seed} ({' '.join(chosen)}) {drawn.title}", check(drawn, formats, **options)
 
@@ -182,14 +182,16 @@ def main(
     to: str = ",".join(FORMATS),
     each: bool = False,
     only: str = "",
+    precision: str = "",
 ) -> None:
     torch.set_num_threads(1)
     formats, totals = to.split(","), Counter[str]()
     seeds = map(int, only.split(",")) if only else range(first, first + draws)
+    fixed = {"precision": precision} if precision else {}
     if each:
         outcomes = each_block(only.split(",") if only else [], formats)
     else:
-        outcomes = (check_draw(seed, formats) for seed in seeds)
+        outcomes = (check_draw(seed, formats, **fixed) for seed in seeds)
     for title, outcome in outcomes:
         print(title, flush=True)
         totals.update(models=1, files=outcome.files, compared=outcome.compared)

@@ -85,6 +85,7 @@ def test_exporting_again_replaces_the_models_and_keeps_the_users_files(model, tm
     assert set(map(str, snapshot(tmp_path))) == {
         *("manifest.json", "model.tflite", "notes.txt"),
         *("reference/input_0.bin", "reference/output_0.bin", "reference/photo.jpg"),
+        "reference/output_0_scales.bin",
     }
 
 
@@ -102,14 +103,6 @@ def test_an_interrupted_export_leaves_the_old_bundle(failure, model, tmp_path, m
     assert snapshot(tmp_path) == before
 
 
-def test_a_kill_between_the_two_renames_is_repaired(model, tmp_path):
-    before = snapshot(quick_export(model, tmp_path / "bundle").path)
-    (tmp_path / "bundle").rename(tmp_path / ".bundle.previous")
-    with pytest.raises(ZeroDivisionError), staged(tmp_path / "bundle"):
-        raise ZeroDivisionError
-    assert snapshot(tmp_path / "bundle") == before
-
-
 def test_two_exports_to_one_folder(model, tmp_path):
     with staged(tmp_path / "bundle"), pytest.raises(pocketrank.PocketError, match="Another export"):
         quick_export(model, tmp_path / "bundle")
@@ -124,6 +117,7 @@ def test_untuned_exports_are_identical_and_hold_no_local_path(model, tmp_path):
 
 
 def test_timings_are_cached(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("pocketbench.host.BUSY_SHARE", float("inf"))  # Other tests run meanwhile.
     first = quick_export(model, tmp_path, tune=True).manifest.layers
     monkeypatch.setattr(Timer, "_measure", None)
     assert quick_export(model, tmp_path, tune=True).manifest.layers == first

@@ -32,6 +32,7 @@ from pocketrank.data.reader import Data
 from pocketrank.data.samples import real_samples
 from pocketrank.exclusive import exclusive
 from pocketrank.lowering.interface import Interface
+from pocketrank.memory import require_bytes_within_limit
 from pocketrank.plan.search import Preference
 from pocketrank.tune.choose import Choice, choose_plans, dense_plans
 from pocketrank.tune.timer import Timer
@@ -40,8 +41,6 @@ from pocketrank.version import __version__
 
 Progress = Callable[[str], object]
 
-# ONNX and TFLite files address their contents with 31 bits.
-MAX_MODEL_BYTES = 2 * 2**30
 INT8_SAMPLES = 512
 
 
@@ -137,8 +136,7 @@ def export(
         warming = processes.warm_up(backends, log)
         progress("Tracing the model")
         program = capture(model, inputs, dynamic_batch=dynamic_batch)
-        if program.stored_bytes > MAX_MODEL_BYTES:
-            raise PocketError("The model's weights exceed the limit of 2 GiB. Compress it first.")
+        require_bytes_within_limit(program.stored_bytes)  # Tracing can find more constants.
         samples = list[Batch]()
         if calibration is not None:
             progress("Reading the calibration data")

@@ -21,6 +21,8 @@ from pocketrank.capture.reference import Reference, first_line
 from pocketrank.capture.rules import named_arguments, op_name
 from pocketrank.graph.origins import recording_lines
 
+aten = torch.ops.aten
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -137,6 +139,8 @@ def trace(reference: Reference, dynamic_batch: bool) -> Trace:
                 setattr(root, node.target, getattr(program.graph_module, node.target))
             names += [node.name] if entry else []
             copies[node] = graph.node_copy(node, copies.__getitem__)
+            if node.target is aten.view.default:  # Any change to the graph can change strides.
+                copies[node].target = aten.reshape.default
     kinds = [entry.kind for entry in program.graph_signature.output_specs]
     leaves = [
         o for o, kind in zip(output.args[0], kinds, strict=True) if kind == OutputKind.USER_OUTPUT

@@ -15,8 +15,9 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 from pocketbench.errors import PocketError
-from pocketbench.manifest import ImageClassifier
+from pocketbench.manifest import ImageClassifier, sha256
 from pocketbench.runners import open_runner
+from pocketbench.scratch import temporary_folder
 from pocketrank.backends import backend_named
 from pocketrank.backends.base import Precision
 from pocketrank.backends.selection import select_backends
@@ -123,8 +124,8 @@ def _working(progress: Say | None) -> Iterator[tuple[Path, Say]]:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
         stack.enter_context(torch.random.fork_rng(devices=[]))
-        folder = stack.enter_context(TemporaryDirectory(prefix="pocketrank-"))
-        yield Path(folder), progress or partial(print, file=sys.stderr)
+        folder = stack.enter_context(temporary_folder())
+        yield folder, progress or partial(print, file=sys.stderr)
 
 
 @exclusive
@@ -218,7 +219,9 @@ def compress_to_bundle(
     began, out = time.monotonic(), Path(out)
     formats = [settings.backend.name, *(b.name for b in select_backends(to)[0])]
     _require_apart(calibration, evaluation)
-    with staged(out) as draft, _working(progress) as (scratch, say):
+    models = [f"model{backend_named(name).format.suffix}" for name in formats]
+    planned = [REPORT_FILE, PAGE_FILE, MODULE_FILE, *models]
+    with staged(out, planned) as draft, _working(progress) as (scratch, say):
         run = _start(
             model, calibration, options, inputs, weights_only, settings, scratch, say, is_ours=True
         )
@@ -247,6 +250,7 @@ def compress_to_bundle(
             for entry in list(bundle.path.iterdir()):
                 entry.rename(draft / entry.name)
         save(compressed, draft / MODULE_FILE, source)
+        report.module_sha256 = sha256(draft / MODULE_FILE)
         report.seconds = time.monotonic() - began
         (draft / REPORT_FILE).write_text(report.model_dump_json(indent=1), encoding="utf-8")
         write_report(draft / PAGE_FILE, results, [draft])

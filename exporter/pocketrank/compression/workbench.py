@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from pocketbench.host import host_runner
 from pocketbench.jobs import interleaved_job
 from pocketbench.protocol import Array, ModelTask, Result
 from pocketbench.runners import open_runner
+from pocketbench.scratch import temporary_folder
 from pocketbench.stats import Rounds
 from pocketrank.backends.base import Backend, Precision
 from pocketrank.backends.processes import new_log, stop_processes
@@ -105,9 +105,9 @@ class Workbench:
 
     def race(self, format_name: str, paths: Sequence[Path]) -> Race:
         """Interleaved timings on one thread."""
-        with open_runner(self.device) as runner, TemporaryDirectory(prefix="pocketrank-") as name:
-            sets = [write_input_set(self.example, Path(name), 0)]
+        with open_runner(self.device) as runner, temporary_folder() as folder:
+            sets = [write_input_set(self.example, folder, 0)]
             tasks = [ModelTask(format=format_name, path=str(p), input_sets=sets) for p in paths]
-            result = runner.run(interleaved_job(tasks, 1, RACE_ROUNDS), Path(name))
+            result = runner.run(interleaved_job(tasks, 1, RACE_ROUNDS), folder)
             require_ran(result.models)
             return Race(result, runner.name)

@@ -57,7 +57,9 @@ def image_preprocessing(model: nn.Module, example: Batch | None) -> Preprocess:
     if isinstance(model, VisionModel):
         from transformers import AutoImageProcessor
 
-        processor = AutoImageProcessor.from_pretrained(_hub_config(model).name_or_path)
+        processor = AutoImageProcessor.from_pretrained(
+            _hub_config(model).name_or_path, trust_remote_code=False
+        )
         return lambda image: processor(image, return_tensors="pt")["pixel_values"][0]
     # Guessing would fit the model to inputs that it never sees, and nothing would show it.
     raise PocketError(
@@ -72,7 +74,7 @@ def tokenizer(model: nn.Module, example: Batch | None) -> Callable[..., dict[str
         raise PocketError("Text needs an hf: model's tokenizer. Pass token ids as an .npz file.")
     from transformers import AutoTokenizer
 
-    own = AutoTokenizer.from_pretrained(_hub_config(model).name_or_path)
+    own = AutoTokenizer.from_pretrained(_hub_config(model).name_or_path, trust_remote_code=False)
     own.pad_token = own.pad_token or own.eos_token
     length = example[0].shape[-1] if example else DEFAULT_TOKENS
 

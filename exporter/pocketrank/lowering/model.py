@@ -7,9 +7,7 @@ from itertools import islice
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 from torch.fx import GraphModule, Node
-from torch.utils import _pytree as pytree
 
 from pocketrank.capture.network import Mismatch
 from pocketrank.capture.program import Program
@@ -24,8 +22,6 @@ from pocketrank.plan.ops import Shape
 from pocketrank.plan.plan import Plan
 
 _SPELLINGS: dict[Any, Any] = {
-    # Its input may no longer be contiguous.
-    aten.view.default: aten.reshape.default,
     # Unpickling traces a graph again, which these ATen forms refuse if a size is dynamic.
     aten.zeros.default: torch.zeros,
     aten.ones.default: torch.ones,
@@ -109,20 +105,3 @@ def lower_program(
             builder.shapes[value] = shape
         values[node] = value
     return builder.finish([_output(builder, n, values[n], interface) for n in output.args[0]])
-
-
-class Lowered(nn.Module):
-    """A lowered graph, called as the original model is."""
-
-    def __init__(self, graph: GraphModule, program: Program) -> None:
-        super().__init__()
-        self.graph = graph
-        self.output_leaves = program.trace.output_leaves
-        self.output_structure = program.trace.output_structure
-        self.keywords = list(program.reference.arguments(program.reference.example)[1])
-
-    def forward(self, *arguments: Any, **options: Any) -> Any:
-        leaves = pytree.tree_leaves((arguments, [options[name] for name in self.keywords]))
-        results = iter(self.graph(*(leaf for leaf in leaves if isinstance(leaf, Tensor))))
-        outputs = [fixed[0] if fixed else next(results) for fixed in self.output_leaves]
-        return pytree.tree_unflatten(outputs, self.output_structure)

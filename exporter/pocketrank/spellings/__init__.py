@@ -21,8 +21,8 @@ SPELLINGS: dict[str, Spelling] = {
 }
 # Converters lack these, or drop the antialiasing without a word.
 _ALWAYS = (
-    *("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", "hypot", "copysign", "median"),
-    *("kthvalue", "cumprod", "cummax", "cummin", "logcumsumexp", "bilinear", "cdist"),
+    *("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", "hypot", "copysign"),
+    *("cumprod", "cummax", "cummin", "logcumsumexp", "bilinear", "cdist"),
 )
 
 

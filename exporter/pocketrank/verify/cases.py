@@ -14,6 +14,8 @@ from pocketbench.errors import PocketError
 from pocketbench.protocol import Array
 from pocketrank.capture.batch import with_batch
 from pocketrank.capture.program import Program
+from pocketrank.capture.rules import op_name
+from pocketrank.graph.origins import described
 from pocketrank.verify.domains import input_domains
 from pocketrank.verify.inputs import InputMaker
 from pocketrank.verify.jitter import jittered
@@ -21,6 +23,7 @@ from pocketrank.verify.scales import discrete_scales, is_discrete, real_scales, 
 
 MADE_UP, EXAMPLE, FRESH, REAL = "a made-up input", "the example", "fresh inputs", "real samples"
 REAL_CASES = 8
+_RANDOM = ("rand", "bernoulli", "multinomial", "normal", "uniform", "exponential", "poisson")
 DYNAMIC_BATCHES = (1, 3)
 # Not a usual seed, or the made-up input could be the very noise that a user drew as data.
 _SEED = 48_271
@@ -108,6 +111,15 @@ def _shippable(program: Program, candidates: Iterable[list[Tensor]], first: Case
     return max(found, key=_judged_share)
 
 
+def _refuse_chance(module: GraphModule) -> None:
+    for node in module.graph.nodes:
+        if op_name(node).startswith(_RANDOM):
+            raise PocketError(
+                f"The model draws random numbers, with {described(node)}, so no file can be "
+                "checked against it. Pass the noise in as an input."
+            )
+
+
 def make_cases(
     program: Program, samples: Sequence[Sequence[Tensor]] = (), *, thorough: bool = True
 ) -> list[Case]:
@@ -115,6 +127,7 @@ def make_cases(
 
     A file that is only to be timed needs no `thorough` check, and gets the example alone.
     """
+    _refuse_chance(program.trace.module)
     example, batched = program.reference.example, program.trace.batched
     first = answered(program, EXAMPLE, example, None)
     if not thorough:

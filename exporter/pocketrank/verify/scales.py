@@ -49,7 +49,7 @@ def _parts(magnitudes: Tensor) -> list[Tensor]:
         level = typical(magnitudes[rest])
         smaller = rest & (magnitudes < _PART_SPAN * level)
         count = int(smaller.sum())
-        is_chance = count < 2 + 0.005 * int(rest.sum())
+        is_chance = count < max(2, 0.005 * int(rest.sum()))
         if is_chance and typical(magnitudes[smaller]) > level / (100 if count < 2 else 1000):
             smaller[:] = False
         parts.append(rest & ~smaller)

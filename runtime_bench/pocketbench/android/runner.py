@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from typing import TypeVar
 from uuid import uuid4
 
@@ -34,6 +33,7 @@ from pocketbench.protocol import (
 )
 from pocketbench.results import EMULATOR_WARNING
 from pocketbench.runners import Progress
+from pocketbench.scratch import temporary_folder
 
 FORMAT_NAMES = ("executorch", "litert", "onnx")
 MIN_API_LEVEL = 28
@@ -170,9 +170,9 @@ def open_phone(
             f"{phone.serial} has Android {phone.hardware.android}. The runner needs 9 or later."
         )
     link = phone.link(client)
-    with TemporaryDirectory(prefix="pocketbench-") as scratch:
+    with temporary_folder() as scratch:
         apk = runner_apk(options.runner_apk, progress)
-        parts = unpack(apk, phone.hardware.abi, Path(scratch))
+        parts = unpack(apk, phone.hardware.abi, scratch)
         with hold_workspace(link, keep_files=options.keep_files) as workspace:
             progress("Pushing the runner")
             workspace.provide({f"{RUNNER_FOLDER}/{part.name}": part for part in parts})

@@ -11,7 +11,7 @@ RESPELLED = (
     # Missing.
     *("erfc", "var_mean", "std_mean", "round", "bucketize", "prelu"),
     *("adaptive_max_pool2d", "conv3d", "avg_pool3d", "col2im"),
-    *("sort", "argsort", "pad", "constant_pad_nd"),
+    *("sort", "argsort", "median", "kthvalue", "pad", "constant_pad_nd"),
 )
 
 BACKEND = Backend(

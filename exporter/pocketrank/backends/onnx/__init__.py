@@ -22,7 +22,7 @@ RESPELLED = (
     *("log_sigmoid", "logaddexp", "atan2", "scaled_dot_product_attention"),
     "avg_pool2d",
     # Missing.
-    *("adaptive_max_pool1d", "adaptive_max_pool2d"),
+    *("adaptive_max_pool1d", "adaptive_max_pool2d", "median", "kthvalue"),
 )
 
 BACKEND = Backend(
