@@ -46,8 +46,7 @@ def write_app(platform_name: str, bundle: Path, out: Path) -> None:
     manifest.files = [entry for entry in manifest.files if entry.format in platform.formats]
     # An older bundle's notes may tell of the computer that made it.
     manifest.notes = list(map(without_local_paths, manifest.notes))
-    for failure in manifest.failures:
-        failure.reason = without_local_paths(failure.reason)
+    manifest.failures = []  # They quote the user's source, and an app is given to others.
     if sum(entry.bytes for entry in manifest.files) > MAX_BYTES:
         raise PocketError("The models exceed an app's 2 GB. Export one format, or --no-baseline.")
     if not is_vacant(out):

@@ -13,7 +13,7 @@ from hatchling.builders.wheel import WheelBuilder
 
 import pocketrank
 from pocketbench.errors import PocketError
-from pocketbench.manifest import read_manifest
+from pocketbench.manifest import Failure, read_manifest
 from pocketbench.templates import copy_template
 from pocketrank.apps import write_app
 from pocketrank.nn import TTLinear
@@ -43,6 +43,17 @@ def test_the_project_is_the_template_and_the_listed_files(bundle, tmp_path):
     shutil.rmtree(tmp_path / "app" / ASSETS)
     copy_template("android", tmp_path / "template")
     assert contents(tmp_path / "app") == contents(tmp_path / "template")
+
+
+def test_the_scales_are_shipped_and_the_failures_are_not(bundle, tmp_path):
+    manifest = read_manifest(bundle)
+    manifest.failures = [Failure(format="litert", role="model", reason="x = secret_formula(x)")]
+    copy = shutil.copytree(bundle, tmp_path / "bundle")
+    (copy / "manifest.json").write_text(manifest.model_dump_json())
+    write_app("android", copy, tmp_path / "app")
+    shipped, scales = contents(tmp_path / "app" / ASSETS), manifest.outputs[0].scales.path
+    assert shipped[scales] == (bundle / scales).read_bytes()
+    assert not any(b"secret_formula" in data for data in contents(tmp_path / "app").values())
 
 
 def test_nothing_is_overwritten(bundle):

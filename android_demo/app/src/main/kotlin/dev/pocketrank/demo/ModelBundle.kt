@@ -28,7 +28,7 @@ class ModelFile(
     val file: File,
     val tolerance: Double,
     val inputs: Lazy<List<Tensor>>,
-    val expected: Lazy<List<Tensor>>,
+    val expected: Lazy<List<Reference>>,
 )
 
 /** A folder that `pocketrank export` wrote, read through its manifest. */
@@ -57,12 +57,11 @@ class ModelBundle(private val folder: File) {
         )
     }
 
-    private fun references(ports: String, specs: List<JSONObject>) = lazy {
-        manifest.objects(ports).zip(specs) { port, declared ->
-            val spec = TensorSpec(declared.shape(), port.dtype())
-            Tensor.read(File(folder, port.getString("path")), spec)
-        }
-    }
+    private fun read(stored: JSONObject, declared: JSONObject) =
+        Tensor.read(File(folder, stored.getString("path")), TensorSpec(declared.shape(), stored.dtype()))
+
+    private fun reference(port: JSONObject, declared: JSONObject) =
+        Reference(read(port, declared), port.optJSONObject("scales")?.let { read(it, declared) })
 
     /** `role` is "model" or "dense". */
     fun file(format: String, role: String): ModelFile? {
@@ -76,8 +75,8 @@ class ModelBundle(private val folder: File) {
             path,
             File(folder, path),
             entry.getDouble("tolerance"),
-            references("inputs", entry.objects("inputs")),
-            references(if (hasOwn) "dense_outputs" else "outputs", entry.objects("outputs")),
+            lazy { manifest.objects("inputs").zip(entry.objects("inputs"), ::read) },
+            lazy { manifest.objects(if (hasOwn) "dense_outputs" else "outputs").zip(entry.objects("outputs"), ::reference) },
         )
     }
 }

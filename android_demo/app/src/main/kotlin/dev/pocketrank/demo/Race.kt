@@ -3,35 +3,12 @@ package dev.pocketrank.demo
 import dev.pocketrank.runner.Job
 import dev.pocketrank.runner.ModelResult
 import dev.pocketrank.runner.ModelTask
-import dev.pocketrank.runner.Tensor
 import dev.pocketrank.runner.runJob
 import dev.pocketrank.runner.timesJson
-import kotlin.math.sqrt
 import org.json.JSONArray
 import org.json.JSONObject
 
 const val THREADS = 1
-private const val WRONG = Double.POSITIVE_INFINITY
-
-private fun tensorError(actual: Tensor, expected: Tensor): Double {
-    if (actual.spec.shape != expected.spec.shape) return WRONG
-    val values = actual.values()
-    var distance = 0.0
-    var norm = 0.0
-    expected.values().forEachIndexed { index, wanted ->
-        if (wanted.isFinite()) {
-            distance += (values[index] - wanted) * (values[index] - wanted)
-            norm += wanted * wanted
-        } else if (wanted.compareTo(values[index]) != 0) {
-            return WRONG
-        }
-    }
-    return if (distance.isFinite()) sqrt(distance / if (norm > 0) norm else 1.0) else WRONG
-}
-
-/** The worst output's L2 error over its L2 norm, as pocketbench measures it. */
-fun relativeError(actual: List<Tensor>, expected: List<Tensor>): Double =
-    if (actual.size != expected.size) WRONG else actual.zip(expected, ::tensorError).max()
 
 class Entrant(val model: ModelFile, val result: ModelResult) {
     val error = relativeError(result.outputSets.firstOrNull().orEmpty(), model.expected.value)

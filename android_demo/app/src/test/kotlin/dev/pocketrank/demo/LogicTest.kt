@@ -19,6 +19,8 @@ class LogicTest {
     private fun tensors(vararg values: Double) =
         listOf(Tensor(TensorSpec(listOf(values.size), DType.FLOAT32)).fill(values::get))
 
+    private fun references(vararg values: Double) = tensors(*values).map(::Reference)
+
     @Test
     fun aPlainPhotoOfAnySizeKeepsItsColour() {
         val random = Random(0)
@@ -48,11 +50,11 @@ class LogicTest {
     @Test
     fun theErrorIsRelativeAndNoStrayValueEscapesIt() {
         val wrong = Double.POSITIVE_INFINITY
-        assertEquals(0.2, relativeError(tensors(3.0, 5.0), tensors(3.0, 4.0)), 1e-9)
-        assertEquals(0.0, relativeError(tensors(-wrong, 4.0), tensors(-wrong, 4.0)), 0.0)
-        assertEquals(wrong, relativeError(tensors(Double.NaN), tensors(4.0)), 0.0)
-        assertEquals(wrong, relativeError(tensors(4.0, 4.0), tensors(4.0)), 0.0)
-        assertEquals(wrong, relativeError(listOf(), tensors(4.0)), 0.0)
+        assertEquals(0.2, relativeError(tensors(3.0, 5.0), references(3.0, 4.0)), 1e-9)
+        assertEquals(0.0, relativeError(tensors(-wrong, 4.0), references(-wrong, 4.0)), 0.0)
+        assertEquals(wrong, relativeError(tensors(Double.NaN), references(4.0)), 0.0)
+        assertEquals(wrong, relativeError(tensors(4.0, 4.0), references(4.0)), 0.0)
+        assertEquals(wrong, relativeError(listOf(), references(4.0)), 0.0)
     }
 
     @Test

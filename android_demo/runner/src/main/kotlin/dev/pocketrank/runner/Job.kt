@@ -38,9 +38,8 @@ private fun microsSince(started: Long) = (System.nanoTime() - started) / 1e3
 
 private fun madeUpInput(spec: TensorSpec): Tensor {
     val random = Random(0)
-    val isFloat = spec.dtype == DType.FLOAT32 || spec.dtype == DType.FLOAT64
     // Zero, which a new tensor holds, is a valid index into any table.
-    return Tensor(spec).apply { if (isFloat) fill { random.nextDouble() } }
+    return Tensor(spec).apply { if (spec.dtype.isFloat) fill { random.nextDouble() } }
 }
 
 private fun Engine.runInputSets(task: ModelTask, result: ModelResult) {

@@ -14,6 +14,8 @@ enum class DType(val numpyName: String, val bytes: Int) {
     INT64("int64", 8),
     BOOL("bool", 1);
 
+    val isFloat get() = this == FLOAT32 || this == FLOAT64
+
     companion object {
         fun named(name: String): DType =
             entries.find { it.numpyName == name } ?: error("This runner takes no $name tensors.")
