@@ -94,10 +94,11 @@ def test_integers_past_32_bits_match_or_are_refused_with_their_line(tmp_path):
     with pytest.raises(pocketrank.PartialExport) as caught:
         pocketrank.export(model, (a % 2, b % 2), tmp_path, **QUICK)
     bundle = caught.value.bundle
-    (failure,) = bundle.manifest.failures
-    assert failure.format == "coreml" and "32-bit integers" in failure.reason
-    assert "test_repairs.py:" in failure.reason and "a * 1000003 + b" in failure.reason
-    assert "--to executorch,litert,onnx" in str(caught.value)
+    assert [failure.format for failure in bundle.manifest.failures] == ["litert", "coreml"]
+    for failure in bundle.manifest.failures:
+        assert "32-bit integers, which `mul` at test_repairs.py:" in failure.reason
+        assert "a * 1000003 + b" in failure.reason
+    assert "--to executorch,onnx" in str(caught.value)
     for file in bundle.manifest.files:
         assert_close(outputs(bundle, file.format, a, b), [model(a, b)])
 

@@ -41,8 +41,6 @@ class Conversion:
     probes: Sequence[Sequence["Tensor"]] = ()
     # Operations that the converter failed on, beyond those that its backend always respells.
     respelled: Collection[str] = ()
-    # The model's integers do not fit in 32 bits.
-    wide_integers: bool = False
 
     def dynamic_shapes(self) -> tuple[Any, ...] | None:
         from pocketrank.capture.batch import batch_shapes

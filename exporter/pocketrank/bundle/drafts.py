@@ -51,9 +51,8 @@ class FileOrder:
     is_fitted: bool = True
     # The points of top-1 that low precision may cost a classifier.
     max_drop: float = 1.0
-    # Repairs, which `Conversion` explains.
+    # Operations that the converter failed on, which get another spelling.
     respelled: Collection[str] = ()
-    wide_integers: bool = False
 
     @property
     def weight_bytes(self) -> int:
@@ -198,7 +197,6 @@ class Drafter:
             sparse=order.program.is_pruned and not int8,
             probes=[case.inputs for case in self.cases if order.precision != "fp32"],
             respelled=order.respelled,
-            wide_integers=order.wide_integers,
         )
         parcel = path.with_name("parcel")
         _pack(job, parcel)

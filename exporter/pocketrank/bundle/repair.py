@@ -2,7 +2,6 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable
 from dataclasses import replace
 from time import monotonic
 from typing import Any
@@ -48,23 +47,18 @@ def _with_fixed_batch(drafter: Drafter) -> Drafter:
     return _changed(drafter, program=replace(program, trace=trace), cases=kept)
 
 
-def _first_where(
-    module: GraphModule, case: Case, holds: Callable[[Node, Any], bool]
-) -> Node | None:
+def _first_overflow(module: GraphModule, case: Case) -> Node | None:
     found: list[Node] = []
 
     def watch(node: Node, value: Any) -> Any:
-        found.extend([node] * (node.op == "call_function" and holds(node, value)))
+        is_wide = isinstance(value, Tensor) and value.dtype == torch.int64
+        if node.op == "call_function" and is_wide and (value.abs() > LARGEST_INT32).any():
+            found.append(node)
         return value
 
     with torch.no_grad():
         run_watching(module, case.inputs, watch)
-    return found[0] if found else None
-
-
-def _overflows(_: Node, value: Any) -> bool:
-    is_wide = isinstance(value, Tensor) and value.dtype == torch.int64
-    return is_wide and bool((value.abs() > LARGEST_INT32).any())
+    return next(iter(found), None)
 
 
 def _require_faithful(lowered: GraphModule, case: Case) -> None:
@@ -138,14 +132,11 @@ def _repaired(
         failure = in_fp32
     if isinstance(failure, Mismatch):
         _require_faithful(lowered, failure.case)
-        if overflow := _first_where(lowered, failure.case, _overflows):
-            if not order.wide_integers:
-                return _changed(drafter, wide_integers=True)
-            if not order.backend.has_int64:
-                raise PocketError(
-                    f"{title} has only 32-bit integers, which {described(overflow)} overflows. "
-                    "Keep the numbers below 2**31, for example by taking remainders earlier."
-                )
+        if not order.backend.has_int64 and (node := _first_overflow(lowered, failure.case)):
+            raise PocketError(
+                f"{title} has only 32-bit integers, which {described(node)} overflows. "
+                "Keep the numbers below 2**31, for example by taking remainders earlier."
+            )
     culprit = _culprit(plain, lowered, failure, deadline)
     if culprit and fallback_for(culprit.target) and str(culprit.target) not in order.respelled:
         return _changed(drafter, respelled={*order.respelled, str(culprit.target)})

@@ -13,7 +13,7 @@ def _softplus_tail(x: Tensor) -> Tensor:
 
 
 def log_sigmoid(x: Tensor) -> Tensor:
-    return x.clamp_max(0) - _softplus_tail(x)
+    return -(-x).relu() - _softplus_tail(x)
 
 
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:

@@ -20,6 +20,5 @@ BACKEND = Backend(
     load,
     convert,
     read,
-    has_int64=True,
     respelled=RESPELLED,
 )

@@ -46,9 +46,7 @@ def _write(job: Conversion, example: list[Any], path: Path) -> None:
 
     # Tensors would be named after the tracer's own classes, at over 100 bytes each.
     with patch.object(debuginfo, "build_mlir_debuginfo", lambda node: node.name):
-        litert_torch.convert(job.module, tuple(example), enable_x64=job.wide_integers).export(
-            str(path)
-        )
+        litert_torch.convert(job.module, tuple(example)).export(str(path))
 
 
 def convert(job: Conversion) -> None:
