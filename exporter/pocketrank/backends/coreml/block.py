@@ -78,7 +78,9 @@ class Block:
     def run(self, inputs: Sequence[Tensor | Array], outer: Values | None = None) -> list[Tensor]:
         values = (outer or {}) | self.constants
         for variable, value in zip(self.inputs, inputs, strict=True):
-            values[variable] = _as_declared(value, variable)
+            tensor = _as_declared(value, variable)
+            # Core ML takes a scalar input as a list of one.
+            values[variable] = torch.atleast_1d(tensor) if variable.rank else tensor
         for op, kernel in self.steps:
             for variable, result in zip(op.outputs, kernel(values), strict=True):
                 values[variable] = _as_declared(result, variable)

@@ -19,26 +19,9 @@ def load() -> None:
     finally:
         for name in hidden:
             del sys.modules[name]
-    from coremltools.converters.mil.frontend.torch import ops, torch_op_registry
+    from pocketrank.backends.coreml import loop, patches, translations  # noqa: F401
 
-    # A slice that keeps everything is traced as this op, which coremltools lacks.
-    torch_op_registry.register_torch_op(ops.noop, torch_alias=["alias"], override=True)
-
-
-def _rename_unknown_ops(module: Any) -> None:
-    """The attention masks of transformers use spellings that coremltools does not know."""
-    import torch
-
-    aten = torch.ops.aten
-    spellings = {
-        aten.__and__.Tensor: aten.bitwise_and.Tensor,
-        aten.__or__.Tensor: aten.bitwise_or.Tensor,
-    }
-    for node in module.graph.nodes:
-        node.target = spellings.get(node.target, node.target)
-        if node.target is aten.new_ones.default:
-            node.target, node.args = aten.new_full.default, (*node.args, 1)
-    module.recompile()
+    patches.apply_patches()
 
 
 def _separate_outputs(module: Any) -> None:
@@ -56,42 +39,32 @@ def _separate_outputs(module: Any) -> None:
     module.recompile()
 
 
-def _source(job: Conversion) -> dict[str, Any]:
-    import coremltools as ct
-    import torch
-
-    from pocketrank.backends.coreml import loop  # Teaches coremltools `recur`.
-    from pocketrank.lowering.recurrence import KINDS, use_loops
+def _program(job: Conversion) -> Any:
+    from pocketrank.backends.coreml.loop import MAX_UNROLLED_STEPS
+    from pocketrank.backends.coreml.spellings import respelled
+    from pocketrank.lowering.recurrence import use_loops
     from pocketrank.nn.cells import recur
 
-    _rename_unknown_ops(job.module)
     _separate_outputs(job.module)
-    # coremltools writes its LSTM op from TorchScript only, whose trace fixes the state's batch.
-    is_fixed = not any(job.batched)
-    use_loops(job.module, recur, ["lstm"] if is_fixed else [], loop.MAX_UNROLLED_STEPS)
-    exported = job.exported()
-    if not (is_fixed and any(node.target in KINDS for node in job.module.graph.nodes)):
-        return {"model": exported.run_decompositions({})}
-    inputs = [
-        ct.TensorType(name, tensor.shape, tensor.numpy().dtype.type)
-        for name, tensor in zip(job.input_names, job.example, strict=True)
-    ]
-    script = torch.jit.trace(exported.module(check_guards=False), tuple(job.example))
-    return {"model": script, "inputs": inputs}
+    use_loops(job.module, recur, ["lstm"], MAX_UNROLLED_STEPS)
+    return respelled(job.exported())
 
 
 def _write(job: Conversion) -> None:
     import coremltools as ct
     import numpy as np
 
+    from pocketrank.backends.coreml.half import fits_half
+
     def port(name: str, tensor: Any) -> Any:
         return ct.TensorType(name=name, dtype=np.float32 if tensor.is_floating_point() else None)
 
+    half = ct.transform.FP16ComputePrecision(fits_half(job.probes or [job.example]))
     model = ct.convert(
-        **_source(job),
+        _program(job),
         outputs=list(map(port, job.output_names, job.module(*job.example))),
         minimum_deployment_target=ct.target.iOS17,
-        compute_precision=ct.precision.FLOAT32 if job.precision == "fp32" else ct.precision.FLOAT16,
+        compute_precision=ct.precision.FLOAT32 if job.precision == "fp32" else half,
         skip_model_load=True,
     )
     if job.sparse:

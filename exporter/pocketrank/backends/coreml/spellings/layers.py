@@ -1,0 +1,145 @@
+"""Attention, normalization and other layers."""
+
+from collections.abc import Sequence
+from math import inf, prod
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch.nn import functional
+
+from pocketrank.graph.replace import Spelling
+
+aten = torch.ops.aten
+Sizes = Sequence[int]
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """coremltools masks with -30,000, and lets a row that may see nothing see everything."""
+    if enable_gqa:
+        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    scores = query * (query.shape[-1] ** -0.5 if scale is None else scale) @ key.mT
+    if is_causal:
+        scores = scores + torch.full(scores.shape[-2:], -inf).triu(1)
+    if attn_mask is None:
+        return scores.softmax(-1) @ value
+    if attn_mask.dtype is torch.bool:
+        attn_mask = torch.where(attn_mask, 0.0, -inf)
+    sees = attn_mask.amax(-1, keepdim=True) > -inf
+    return (scores + torch.where(sees, attn_mask, 0.0)).softmax(-1) @ value * sees
+
+
+def _rms_norm(x: Tensor, shape: Sizes, weight: Tensor | None = None, eps: Any = None) -> Tensor:
+    """coremltools divides by the largest value first, which may be 0, and scales `eps` with it."""
+    power = (x * x).mean(list(range(-len(shape), 0)), keepdim=True)
+    x = x * (power + (torch.finfo(x.dtype).eps if eps is None else eps)).rsqrt()
+    return x if weight is None else x * weight
+
+
+def _instance_norm(
+    x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, uses_input: bool, *rest: Any
+) -> Any:
+    """coremltools ignores running statistics, and Core ML's op has at most two spatial axes."""
+    _, eps, _ = rest
+    if not uses_input:
+        return functional.batch_norm(x, mean, variance, weight, bias, eps=eps)
+    if x.dim() <= 4:
+        return NotImplemented
+    return functional.instance_norm(x.flatten(3), None, None, weight, bias, eps=eps).reshape(
+        x.shape
+    )
+
+
+def _group_norm(
+    x: Tensor, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
+) -> Tensor:
+    """coremltools adds an axis, which fails at rank 5, and cannot take a dynamic batch."""
+    rows = x.reshape(x.shape[0], groups, prod(x.shape[1:]) // groups)
+    x, ones = (
+        functional.layer_norm(rows, rows.shape[2:], eps=eps).reshape(x.shape),
+        [1] * (x.dim() - 2),
+    )
+    x = x if weight is None else x * weight.reshape(-1, *ones)
+    return x if bias is None else x + bias.reshape(-1, *ones)
+
+
+def _elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Any:
+    if scale == input_scale == 1:
+        return NotImplemented
+    return functional.elu(x * input_scale, alpha * input_scale) * (scale / input_scale)
+
+
+def _addmm(bias: Tensor, x: Tensor, y: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    return x @ y * alpha + bias * beta if beta else x @ y * alpha
+
+
+def _projected_lstm(x: Tensor, state: Sequence[Tensor], *rest: Any) -> Any:
+    """Core ML's LSTM has no projection."""
+    if state[0].shape[-1] == state[1].shape[-1]:
+        return NotImplemented
+    return decomposition_table[aten.lstm.input](x, state, *rest)
+
+
+def _matmul(x: Tensor, y: Tensor) -> Any:
+    """Core ML's linear op takes no vector."""
+    if y.dim() == 1:
+        return (x * y).sum(-1)
+    return (x[None] @ y).squeeze(-2) if x.dim() == 1 else NotImplemented
+
+
+def _bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    halfway = functional.linear(y, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
+    result = (halfway * x[..., None, :]).sum(-1)
+    return result if bias is None else result + bias
+
+
+def _embedding_bag(
+    table: Tensor,
+    ids: Tensor,
+    offsets: Tensor,
+    _scales_gradient: bool = False,
+    mode: int = 0,
+    _sparse: bool = False,
+    weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> tuple[Tensor, ...]:
+    """`mode` is 0 for a sum, 1 for a mean and 2 for a maximum."""
+    places, rows = torch.arange(ids.shape[0]), table[ids]
+    ends = (
+        offsets[1:] if include_last_offset else functional.pad(offsets[1:], (0, 1), value=2**31 - 1)
+    )
+    members = (offsets[: ends.shape[0], None] <= places) & (places < ends[:, None])
+    if padding_idx is not None:
+        members = members & (ids != padding_idx)
+    counts = members.sum(1, keepdim=True)
+    if mode == 2:
+        bags = torch.where(counts > 0, torch.where(members[..., None], rows, -inf).amax(1), 0.0)
+    else:
+        bags = members * (1.0 if weights is None else weights) @ rows
+        bags = bags / counts.clamp(min=1) if mode else bags
+    return bags, ids, ids, ids  # The others serve only the backward pass.
+
+
+SPELLINGS: dict[Any, Spelling] = {
+    aten.addmm.default: _addmm,
+    aten.bilinear: _bilinear,
+    aten.embedding_bag: _embedding_bag,
+    aten.matmul: _matmul,
+    aten.elu: _elu,
+    aten.lstm.input: _projected_lstm,
+    aten.group_norm: _group_norm,
+    aten.instance_norm: _instance_norm,
+    aten.rms_norm: _rms_norm,
+    aten.scaled_dot_product_attention: _attention,
+}
