@@ -1,15 +1,12 @@
 """Assertions shared by the export tests. They compare on their own inputs, not the bundle's."""
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 from torch.utils._pytree import tree_leaves
 
-from pocketbench.host import host_runner
-from pocketbench.protocol import Job, ModelTask, TensorFile
 from pocketrank.backends import BACKENDS
 from pocketrank.backends.processes import in_process, new_log
+from pocketrank.bundle import running
 
 FORMATS = list(BACKENDS)
 
@@ -21,18 +18,18 @@ def assert_close(actual, expected, tolerance=1e-4):
         assert (ours.double() - theirs.double()).norm() <= tolerance * theirs.double().norm()
 
 
+def run_files(format_name, path, input_sets):
+    backend = BACKENDS[format_name]
+    if backend.evaluate:
+        arrays = [[x.numpy() for x in inputs] for inputs in input_sets]
+        results = in_process(new_log(), backend, backend.evaluate, path, arrays)
+    else:
+        results = running.run_file(format_name, path, input_sets)
+    return [list(map(torch.from_numpy, outputs)) for outputs in results]
+
+
 def run_file(format_name, path, inputs):
-    if format_name == "coreml":
-        backend, arrays = BACKENDS[format_name], [x.numpy() for x in inputs]
-        (outputs,) = in_process(new_log(), backend, backend.evaluate, path, [arrays])
-        return list(map(torch.from_numpy, outputs))
-    with TemporaryDirectory() as name:
-        folder = Path(name)
-        files = [TensorFile.write(x.numpy(), folder, f"in{n}") for n, x in enumerate(inputs)]
-        task = ModelTask(format=format_name, path=str(path), input_sets=[files])
-        (result,) = host_runner().run(Job(models=[task]), folder).models
-        assert result.error is None
-        return [torch.from_numpy(file.read(folder)) for file in result.output_sets[0]]
+    return run_files(format_name, path, [inputs])[0]
 
 
 def contents(bundle, file):

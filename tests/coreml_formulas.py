@@ -1,4 +1,4 @@
-"""Small formulas that coremltools alone gets wrong or cannot convert, and ordinary ones beside them.
+"""Small formulas, most of which coremltools alone gets wrong or cannot convert.
 
 Each takes floats `x` of shape (2, 4, 6, 6), ids `n` of shape (2, 6) and a mask `m` like `n`.
 """
@@ -126,6 +126,7 @@ LAYERS = {
     "grouped attention": lambda x, n, m: attend(
         x.tanh(), x[:, :2].cos(), x[:, 2:], enable_gqa=True
     ),
+    "slopes": lambda x, n, m: F.prelu(x[:, :, 0], B[:4]) + F.prelu(x, B[2:])[:, :, 1],
     "rms norm": lambda x, n, m: F.rms_norm(x, (6,), B) + F.rms_norm(x * 1e-3, (6,), eps=1e-6),
     "group norm": lambda x, n, m: F.group_norm(x, 2, B[:4], B[2:]) + F.local_response_norm(x, 2),
     "instance norm": lambda x, n, m: (
@@ -181,7 +182,7 @@ class Formulas(nn.Module):
 
 
 def input_sets():
-    """Ordinary, 100 times larger and half silent; ids that no float holds; every kind of padding."""
+    """Ordinary, large and half silent, with ids that no float holds and all kinds of padding."""
     x, n = torch.randn(2, 4, 6, 6), torch.randint(-(2**28), 2**28, (2, 6))
     left, right, none = torch.arange(6) > 1, torch.arange(6) < 4, torch.arange(6) < 0
     return [

@@ -25,6 +25,7 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     # coremltools casts the quotient to a float. Only integers get here.
     "floor_divide": lambda x, y: Builder.floor_div(x=x, y=y),
     "floordiv": lambda x, y: Builder.floor_div(x=x, y=y),
+    "mod": lambda x, y: Builder.mod(x=x, y=y),  # Of a dynamic batch's size.
     # By default these add an epsilon, which for `1 / x` is 0.0001.
     "log": lambda x: Builder.log(x=x, epsilon=0.0),
     "reciprocal": lambda x: Builder.real_div(x=1.0, y=x),

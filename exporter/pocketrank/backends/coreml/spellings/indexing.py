@@ -66,13 +66,25 @@ def _gather(x: Tensor, dim: int, index: Tensor, **_: Any) -> Any:
 
 
 def _scatter(scatter: Callable[..., Tensor]) -> Spelling:
-    def spelling(x: Tensor, dim: int, index: Tensor, source: Any, **options: Any) -> Any:
-        if not isinstance(source, Tensor):
-            return scatter(x, dim, index, torch.full_like(index, source, dtype=x.dtype), **options)
+    """coremltools needs the other axes to be fixed, and to agree. Otherwise all is flattened."""
+
+    def spelling(
+        x: Tensor, dim: int, index: Tensor, updates: Any, *rest: Any, **options: Any
+    ) -> Any:
+        if not isinstance(updates, Tensor):
+            return scatter(x, dim, index, torch.full_like(index, updates, dtype=x.dtype), **options)
         if x.dtype is torch.bool:
-            return scatter(x.long(), dim, index, source.long(), **options) != 0
-        cropped = _cropped(source, index.shape)
-        return NotImplemented if cropped is source else scatter(x, dim, index, cropped, **options)
+            return scatter(x.long(), dim, index, updates.long(), *rest, **options) != 0
+        source, axis = _cropped(updates, index.shape), dim % x.dim()
+        pairs = enumerate(zip(x.shape, index.shape, strict=True))
+        if all(at == axis or (isinstance(one, int) and one == other) for at, (one, other) in pairs):
+            return (
+                NotImplemented
+                if source is updates
+                else scatter(x, dim, index, source, *rest, **options)
+            )
+        places = torch.arange(x.numel()).reshape(x.shape).gather(dim, index).flatten()
+        return scatter(x.flatten(), 0, places, source.flatten(), *rest, **options).reshape(x.shape)
 
     return spelling
 
@@ -170,6 +182,7 @@ SPELLINGS: dict[Any, Spelling] = {
     **{op: _flags_as_numbers(op) for op in (aten.gt, aten.ge, aten.lt, aten.le)},
     aten.pad: _pad,
     aten.scatter: _scatter(aten.scatter),
+    aten.scatter_reduce: _scatter(aten.scatter_reduce),
     aten.scatter_add: _scatter(aten.scatter_add),
     aten.stack: _stack,
     aten.unfold: _unfold,

@@ -79,6 +79,13 @@ def _elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) 
     return functional.elu(x * input_scale, alpha * input_scale) * (scale / input_scale)
 
 
+def _prelu(x: Tensor, slopes: Tensor) -> Any:
+    """Core ML's op takes a slope for each channel of an image only."""
+    if x.dim() == 4:
+        return NotImplemented
+    return x.relu() + x.clamp(max=0) * slopes.reshape(-1, *[1] * (x.dim() - 2))
+
+
 def _addmm(bias: Tensor, x: Tensor, y: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
     return x @ y * alpha + bias * beta if beta else x @ y * alpha
 
@@ -136,6 +143,7 @@ SPELLINGS: dict[Any, Spelling] = {
     aten.bilinear: _bilinear,
     aten.embedding_bag: _embedding_bag,
     aten.matmul: _matmul,
+    aten.prelu: _prelu,
     aten.elu: _elu,
     aten.lstm.input: _projected_lstm,
     aten.group_norm: _group_norm,
