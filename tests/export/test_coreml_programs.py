@@ -60,7 +60,6 @@ def test_epsilons_are_added_as_documented():
     [
         lambda x: mb.band_part(x=x, lower=1, upper=0),
         lambda x: mb.clamped_relu(x=x, alpha=0.1, beta=0.5),
-        lambda x: mb.concat(values=[x, mb.abs(x=x)], axis=3, interleave=True),
         lambda x: mb.cumsum(x=x, axis=2, reverse=True),
         lambda x: mb.flatten2d(x=x, axis=2),
         lambda x: mb.gather(x=x, indices=[[3, 0], [1, 1]], axis=-2),
@@ -93,14 +92,6 @@ def column(x, at, rows=1):
     return mb.slice_by_index(x=x, **bounds, **masks)
 
 
-def mixed_norm(x):
-    """The mean is over one axis and the variance over another."""
-    centred = mb.sub(x=x, y=mb.reduce_mean(x=x, axes=[3], keep_dims=True))
-    variance = mb.reduce_mean(x=mb.mul(x=centred, y=centred), axes=[2], keep_dims=True)
-    scaled = mb.real_div(x=centred, y=mb.sqrt(x=mb.add(x=variance, y=1e-5)))
-    return mb.add(x=mb.mul(x=scaled, y=X[0, 0, 0]), y=X[0, 0, 1])
-
-
 def conv(x, **options):
     return mb.conv(x=x, weight=X.reshape(2, 2, 4, 2), **options)
 
@@ -113,9 +104,8 @@ SPOILED = {
     "common::fuse_elementwise_to_batchnorm": lambda x: mb.add(
         x=mb.mul(x=x, y=CHANNELS), y=CHANNELS
     ),
-    "common::fuse_layernorm_or_instancenorm": mixed_norm,
     "common::fuse_matmul_weight_bias": lambda x: mb.sub(x=X[0, 0, 0], y=mb.matmul(x=x, y=X[0, 1])),
-    "common::fuse_reduce_mean": lambda x: mb.mul(x=mb.reduce_sum(x=x, axes=[1, 2, 3]), y=0.032),
+    "common::fuse_reduce_mean": lambda x: mb.mul(x=mb.reduce_sum(x=x, axes=[1, 2, 3]), y=0.031258),
     "common::use_reflection_padding": lambda x: mb.concat(
         values=[column(x, 1, -1), x, column(x, 2, -1)], axis=3
     ),

@@ -21,6 +21,20 @@ TARGET = Target(
 )
 
 
+# The other formats need these too. What only Core ML needs is in its own `spellings`.
+RESPELLED = (
+    *("atan2", "avg_pool2d", "bucketize", "col2im", "erfc", "kthvalue", "log_sigmoid", "logaddexp"),
+    *("median", "prelu", "round", "softplus", "std_mean", "upsample_bicubic2d", "var_mean"),
+)
+
 BACKEND = Backend(
-    "coreml", ("coremltools",), TARGET, load, convert, read, max_rank=5, evaluate=evaluate
+    "coreml",
+    ("coremltools",),
+    TARGET,
+    load,
+    convert,
+    read,
+    max_rank=5,
+    respelled=RESPELLED,
+    evaluate=evaluate,
 )

@@ -16,7 +16,6 @@ WRONG_PASSES = {
     "common::add_int16_cast": "wraps the integers that it gathers or squeezes at 32,767",
     "common::divide_to_multiply": "makes 41 / 41 less than 1, which `floor` turns into 0",
     "common::fuse_elementwise_to_batchnorm": "adds an epsilon, and loses broadcasting",
-    "common::fuse_layernorm_or_instancenorm": "takes any formula of that outline for a norm",
     "common::fuse_matmul_weight_bias": "turns `b - x @ w` into `x @ w - b`",
     "common::fuse_reduce_mean": "takes a sum times any small factor for a mean",
     "common::use_reflection_padding": "takes other slices for a mirrored border",

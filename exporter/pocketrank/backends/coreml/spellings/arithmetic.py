@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from math import inf, log, pi
+from math import inf, log
 from typing import Any
 
 import torch
@@ -130,11 +130,6 @@ def _asinh(x: Tensor) -> Tensor:
     return x.sign() * (x.abs() + x * x / (1 + (1 + x * x).sqrt())).log1p()
 
 
-def _atan2(y: Tensor, x: Tensor) -> Tensor:
-    angle = torch.where(y == 0, 0.0, (y / x).atan())
-    return torch.where(x.signbit(), angle + torch.where(y.signbit(), -pi, pi), angle)
-
-
 def _to(x: Tensor, dtype: torch.dtype | None = None, **_: Any) -> Any:
     """A cast to bool is merged with the one before it, so 0.5 would be true even as an integer."""
     return x != 0 if dtype is torch.bool and x.dtype is not torch.bool else NotImplemented
@@ -151,12 +146,9 @@ SPELLINGS: dict[Any, Spelling] = {
     aten.fmax: lambda x, y: torch.where(y.isnan() | (x > y), x, y),
     aten.fmin: lambda x, y: torch.where(y.isnan() | (x < y), x, y),
     aten.true_divide: torch.div,
-    aten.signbit: lambda x: (x < 0) | (1 / x < 0),
-    aten.copysign: lambda x, y: torch.where(_alike(x, y)[1].signbit(), -x.abs(), x.abs()),
     aten.floor_divide: _floor_divide,
     aten.remainder: _remainder,
     aten.trunc: lambda x: x.sign() * x.abs().floor(),
-    aten.round.decimals: lambda x, decimals: (x * 10.0**decimals).round() / 10.0**decimals,
     aten.bitwise_and: _bitwise(operator.and_),
     aten.bitwise_or: _bitwise(operator.or_),
     aten.bitwise_xor: _bitwise(operator.xor),
@@ -168,11 +160,8 @@ SPELLINGS: dict[Any, Spelling] = {
     aten.expm1: _expm1,
     aten.log2: lambda x: x.log() / log(2),
     aten.log10: lambda x: x.log() / log(10),
-    aten.erfc: lambda x: 1 - x.erf(),
     aten.asinh: _asinh,
     aten.acosh: lambda x: (x + ((x - 1) * (x + 1)).sqrt()).log(),
-    aten.atan2: _atan2,
-    aten.hypot: lambda x, y: (x * x + y * y).sqrt(),
     aten.isinf: lambda x: x.abs() == inf,
     aten._to_copy: _to,
 }

@@ -79,13 +79,6 @@ def _elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) 
     return functional.elu(x * input_scale, alpha * input_scale) * (scale / input_scale)
 
 
-def _prelu(x: Tensor, slopes: Tensor) -> Any:
-    """Core ML's op takes a slope for each channel of an image only."""
-    if x.dim() == 4:
-        return NotImplemented
-    return x.relu() + x.clamp(max=0) * slopes.reshape(-1, *[1] * (x.dim() - 2))
-
-
 def _addmm(bias: Tensor, x: Tensor, y: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
     return x @ y * alpha + bias * beta if beta else x @ y * alpha
 
@@ -102,12 +95,6 @@ def _matmul(x: Tensor, y: Tensor) -> Any:
     if y.dim() == 1:
         return (x * y).sum(-1)
     return (x[None] @ y).squeeze(-2) if x.dim() == 1 else NotImplemented
-
-
-def _bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    halfway = functional.linear(y, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
-    result = (halfway * x[..., None, :]).sum(-1)
-    return result if bias is None else result + bias
 
 
 def _embedding_bag(
@@ -140,10 +127,8 @@ def _embedding_bag(
 
 SPELLINGS: dict[Any, Spelling] = {
     aten.addmm.default: _addmm,
-    aten.bilinear: _bilinear,
     aten.embedding_bag: _embedding_bag,
     aten.matmul: _matmul,
-    aten.prelu: _prelu,
     aten.elu: _elu,
     aten.lstm.input: _projected_lstm,
     aten.group_norm: _group_norm,

@@ -1,4 +1,4 @@
-"""Ops that sum, rank or scan along an axis."""
+"""Ops that sum or search along an axis."""
 
 from collections.abc import Callable
 from math import prod
@@ -52,11 +52,6 @@ def _flat_index(find: Callable[..., Tensor]) -> Spelling:
     return spelling
 
 
-def _ranked(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
-    parts = (part.narrow(dim, k - 1, 1) for part in x.sort(dim))
-    return tuple(part if keepdim else part.squeeze(dim) for part in parts)
-
-
 def _variance(x: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Tensor:
     """coremltools mixes up the arguments of its overloads."""
     mean = x.mean(dim, True)
@@ -69,52 +64,11 @@ def _deviation(x: Tensor, dim: Any = None, **options: Any) -> Tensor:
     return _variance(x, dim, **options).sqrt()
 
 
-def _with_mean(spread: Callable[..., Tensor]) -> Spelling:
-    def spelling(x: Tensor, dim: Any = None, **options: Any) -> Any:
-        return spread(x, dim, **options), x.mean(dim, options.get("keepdim", False))
-
-    return spelling
-
-
-def _scan(parts: list[Tensor], dim: int, combine: Callable[..., list[Tensor]]) -> list[Tensor]:
-    """Running results along an axis, in steps that double: `combine(earlier, later)`."""
-    size, gap = parts[0].shape[dim], 1
-    while gap < size:
-        earlier, later = ([x.narrow(dim, at, size - gap) for x in parts] for at in (0, gap))
-        pairs = zip(parts, combine(earlier, later), strict=True)
-        parts, gap = [torch.cat([x.narrow(dim, 0, gap), rest], dim) for x, rest in pairs], 2 * gap
-    return parts
-
-
-def _running(step: Callable[[Tensor, Tensor], Tensor]) -> Spelling:
-    return lambda x, dim, **_: _scan([x], dim, lambda a, b: [step(a[0], b[0])])[0].clone()
-
-
-def _log_of_sum(x: Tensor, y: Tensor) -> Tensor:
-    return x.maximum(y) + torch.where(x == y, 1.0, (-(x - y).abs()).exp()).log1p()
-
-
-def _running_best(wins: Callable[[Tensor, Tensor], Tensor]) -> Spelling:
-    def better(earlier: list[Tensor], later: list[Tensor]) -> list[Tensor]:
-        is_later = wins(later[0], earlier[0])
-        return [torch.where(is_later, *pair) for pair in zip(later, earlier, strict=True)]
-
-    def spelling(x: Tensor, dim: int) -> tuple[Tensor, ...]:
-        places = torch.arange(x.shape[dim]).reshape(-1, *[1] * (x.dim() - 1 - dim % x.dim()))
-        return tuple(_scan([x, places.expand(x.shape)], dim, better))
-
-    return spelling
-
-
 def _search(
     edges: Tensor, x: Tensor, right: bool = False, side: str | None = None, **_: Any
 ) -> Tensor:
     edges, x = edges if edges.dim() == 1 else edges[..., None, :], x[..., None]
     return (x >= edges if right or side == "right" else x > edges).sum(-1)
-
-
-def _distances(x: Tensor, y: Tensor, p: float = 2, *_: Any) -> Tensor:
-    return torch.linalg.vector_norm(x[..., :, None, :] - y[..., None, :, :], p, -1)
 
 
 SPELLINGS: dict[Any, Spelling] = {
@@ -126,19 +80,8 @@ SPELLINGS: dict[Any, Spelling] = {
     aten.prod: _product,
     aten.log_softmax: _log_softmax,
     aten._log_softmax: _log_softmax,
-    aten.kthvalue.default: _ranked,
-    aten.median.default: lambda x: x.flatten().median(0)[0],
-    aten.median.dim: lambda x, dim, *keep: _ranked(x, (x.shape[dim] + 1) // 2, dim, *keep),
     aten.sort.stable: lambda x, stable, dim=-1, descending=False: x.sort(dim, descending),
     aten.var.correction: _variance,
     aten.std.correction: _deviation,
-    aten.var_mean.correction: _with_mean(_variance),
-    aten.std_mean.correction: _with_mean(_deviation),
-    aten.cumprod: _running(torch.mul),
-    aten.logcumsumexp: _running(_log_of_sum),
-    aten.cummax: _running_best(torch.ge),
-    aten.cummin: _running_best(torch.le),
     aten.searchsorted.Tensor: _search,
-    aten.bucketize.Tensor: lambda x, edges, **options: _search(edges, x, **options),
-    aten.cdist: _distances,
 }

@@ -42,21 +42,6 @@ def _conv_transpose(
     return x if bias is None else x + bias.reshape(-1, *[1] * count)
 
 
-def _fold(
-    x: Tensor, size: Sizes, kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes
-) -> Tensor:
-    """coremltools cannot add up patches that overlap. A transposed conv does."""
-    axes, taps = zip(size, kernel, dilation, padding, stride, strict=True), prod(kernel)
-    spans = [divmod(n + 2 * pad - gap * (k - 1) - 1, step) for n, k, gap, pad, step in axes]
-    (rows, below), (columns, beside) = spans
-    patches = x.reshape(-1, taps, rows + 1, columns + 1)
-    weight = torch.eye(taps).reshape(taps, 1, *kernel)
-    planes = functional.conv_transpose2d(
-        patches, weight, None, list(stride), list(padding), (below, beside), 1, list(dilation)
-    )
-    return planes.reshape(*x.shape[:-2], x.shape[-2] // taps, *size)
-
-
 def _batched(op: Callable[..., Any], count: int, spelling: Spelling | None = None) -> Spelling:
     """Core ML's windows need a batch axis."""
 
@@ -87,14 +72,6 @@ def _dilated_max_pool(
         taps = (aten.slice(x, axis, at * gap, at * gap + end, step) for at in range(size))
         x = reduce(torch.maximum, taps)
     return x
-
-
-def _avg_pool_with_divisor(x: Tensor, kernel: Sizes, *rest: Any) -> Any:
-    if len(rest) < 5 or rest[4] is None or rest[2]:
-        return NotImplemented
-    count = x.dim() - 2
-    mean = getattr(functional, f"avg_pool{count}d")(x, kernel, *rest[:2])
-    return mean * (prod(_each_axis(kernel, count)) / rest[4])
 
 
 def _adaptive_windows(length: int, count: int) -> tuple[Tensor, Tensor]:
@@ -164,7 +141,6 @@ def _max_pool_with_places(
 
 
 SPELLINGS: dict[Any, Spelling] = {
-    aten.col2im: _fold,
     aten.im2col: _unfold,
     aten.adaptive_max_pool2d: _adaptive_max_pool,
     aten.adaptive_max_pool1d: lambda x, size: tuple(
@@ -178,7 +154,7 @@ for count in (1, 2, 3):
         "conv": None,
         "conv_transpose": _conv_transpose,
         "max_pool": _dilated_max_pool,
-        "avg_pool": _avg_pool_with_divisor,
+        "avg_pool": None,
     }.items():
         op = getattr(aten, f"{name}{count}d")
         SPELLINGS[op] = _batched(op, count, spelling)
