@@ -38,7 +38,9 @@ INTEGERS = {
     "zeros with a type": lambda x, n, m: n + torch.zeros(6, dtype=torch.long),
     "counted mask": lambda x, n, m: n + m.sum(1, keepdim=True) + m.cumsum(1),
     "padded ids": lambda x, n, m: F.pad(n, (1, 2), value=2**30 + 1),
-    "gathered ids": lambda x, n, m: n.gather(1, n % 6) + n[:, n[0] % 6] + n[None].squeeze(0),
+    "gathered ids": lambda x, n, m: torch.cat(
+        [n.gather(1, n % 6), n[:, n[0] % 6], n[None].squeeze(0)]
+    ),
     "sorted ids": lambda x, n, m: n.sort(1)[0][:, :2] + n.topk(2)[0],
     "bits": lambda x, n, m: torch.stack([n & 255, n | 9, n ^ n.flip(1), ~n, n >> 3, n % 99 << 2]),
     "mask logic": lambda x, n, m: (m & (n > 0)) | (~m ^ (n % 2 == 0)),
