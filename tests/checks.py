@@ -1,6 +1,5 @@
 """Assertions shared by the export tests. They compare on their own inputs, not the bundle's."""
 
-
 import torch
 from torch.utils._pytree import tree_leaves
 

@@ -1,5 +1,6 @@
 """What is timed is what ships: a probe holds the operations that the converter writes."""
 
+import onnx
 import pytest
 import torch
 
@@ -32,6 +33,8 @@ def test_a_probe_and_the_converted_file_hold_the_same_operations(kind, tmp_path)
     for file in bundle.manifest.files:
         backend, path = BACKENDS[file.format], tmp_path / file.path
         path.write_bytes(write_layer(bundle.manifest.layers[0], file.format).contents[0])
+        if file.format == "onnx":  # A probe does not spell out the shapes inside it.
+            onnx.shape_inference.infer_shapes_path(path)
         probe, shipped = (
             in_process(new_log(), backend, backend.read, path).ops,
             contents(bundle, file).ops,

@@ -50,11 +50,10 @@ class Conversion:
     def exported(self) -> "ExportedProgram":
         import torch
 
-        from pocketrank.capture.batch import at_least_two, exact_remainders
+        from pocketrank.capture.batch import at_least_two
 
         example = tuple(at_least_two(self.example, self.batched))
-        with exact_remainders():
-            return torch.export.export(self.module, example, dynamic_shapes=self.dynamic_shapes())
+        return torch.export.export(self.module, example, dynamic_shapes=self.dynamic_shapes())
 
 
 @dataclass(frozen=True)

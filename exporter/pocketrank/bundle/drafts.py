@@ -21,6 +21,7 @@ from pocketrank.bundle.folder import DENSE_FOLDER
 from pocketrank.bundle.running import run_file
 from pocketrank.capture.program import Program
 from pocketrank.capture.regions import Layer
+from pocketrank.graph.patches import patched_tracer
 from pocketrank.lowering.interface import Interface
 from pocketrank.memory import LARGE_MODEL_BYTES, return_memory
 from pocketrank.plan.plan import Plan
@@ -149,7 +150,7 @@ def _convert_and_read(backend: Backend, parcel: Path, path: Path) -> Contents:
     fx_config.do_not_emit_stack_traces = True  # Of a generated graph, they say nothing.
     job = torch.load(parcel, weights_only=False)  # Written a moment ago, by us.
     respell(job.module, {*backend.respelled, *job.respelled})
-    with torch.no_grad():
+    with torch.no_grad(), patched_tracer():
         backend.convert(job)
     del job
     parcel.unlink()

@@ -1,14 +1,11 @@
 """Example inputs and shape constraints for a dynamic batch."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
 from torch.export import Dim
-from torch.utils._sympy.functions import Mod
 
 # ExecuTorch and Core ML plan their memory for the largest batch, so there must be one.
 MAX_BATCH = 64
@@ -33,15 +30,3 @@ def batch_shapes(tensors: Sequence[Tensor], batched: Sequence[bool]) -> list[Any
     )
     batch = Dim("batch", min=1, max=largest)
     return [{0: batch} if varies else None for varies in batched]
-
-
-def exact_remainders() -> AbstractContextManager[object]:
-    """Teaches the tracer that 36b % 27b is 9b. It asks in a reshape, and else refuses the batch."""
-    stock = Mod.eval
-
-    def remainder(dividend: Any, divisor: Any) -> Any:
-        if divisor.free_symbols and (ratio := dividend / divisor).is_Rational:
-            return divisor * (ratio % 1)
-        return stock(dividend, divisor)
-
-    return patch.object(Mod, "eval", staticmethod(remainder))

@@ -16,10 +16,10 @@ from torch.fx import Graph, GraphModule, Node
 
 from pocketbench.errors import PocketError
 from pocketrank.capture.adapters import adapted
-from pocketrank.capture.batch import at_least_two, batch_shapes, exact_remainders
+from pocketrank.capture.batch import at_least_two, batch_shapes
 from pocketrank.capture.reference import Reference, first_line
 from pocketrank.capture.rules import named_arguments, op_name
-from pocketrank.graph.origins import recording_lines
+from pocketrank.graph.patches import patched_tracer
 
 aten = torch.ops.aten
 
@@ -71,14 +71,13 @@ def _export(reference: Reference, batched: list[bool]) -> ExportedProgram:
             adapted(reference.module),
             redirect_stderr(io.StringIO()),
             opt_einsum.flags(enabled=not any(batched)),
-            exact_remainders(),
-            recording_lines(),
+            patched_tracer(),
         ):
             program = torch.export.export(
                 reference.module, arguments, options, dynamic_shapes=shapes
             )
-        if any(map(_needs_functionalizing, program.graph.nodes)):
-            program = program.run_decompositions({})
+            if any(map(_needs_functionalizing, program.graph.nodes)):
+                program = program.run_decompositions({})
     except Exception as error:
         raise _explain(error, any(batched)) from error
     return program

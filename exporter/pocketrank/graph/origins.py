@@ -1,40 +1,25 @@
 """Where in the user's model an operation comes from, in words."""
 
 import re
-from contextlib import AbstractContextManager
-from itertools import dropwhile
 from pathlib import Path
-from traceback import StackSummary
-from unittest.mock import patch
 
 import torch
 from torch.fx import Node
-from torch.fx.proxy import TracerBase
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in .*\n +(?!File ")(.*)')
 _NOT_THE_USERS = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/", "<")
 _KEY = "origin"
 
 
-def _is_users(filename: str) -> bool:
+def is_users_file(filename: str) -> bool:
     return not filename.startswith(_NOT_THE_USERS)
-
-
-def recording_lines() -> AbstractContextManager[object]:
-    """A trace notes only the lines of `forward` methods, and not of the functions they call."""
-
-    def from_first_forward(_: object, stack: StackSummary) -> StackSummary:
-        inside = dropwhile(lambda frame: frame.name != "forward", stack)
-        return StackSummary.from_list([frame for frame in inside if _is_users(frame.filename)])
-
-    return patch.object(TracerBase, "_filter_traceback_frames", from_first_forward)
 
 
 def _traced_origin(node: Node) -> str:
     frames = [
         f"at {Path(path).name}:{line} ({code.strip()})"
         for path, line, code in _FRAME.findall(node.meta.get("stack_trace") or "")
-        if _is_users(path)
+        if is_users_file(path)
     ]
     modules = [
         f"in {name} ({str(kind).rpartition('.')[2]})"

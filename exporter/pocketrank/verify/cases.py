@@ -1,6 +1,6 @@
 """The inputs that every written file is checked on, with the original model's answers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +16,10 @@ from pocketrank.capture.batch import with_batch
 from pocketrank.capture.program import Program
 from pocketrank.capture.rules import op_name
 from pocketrank.graph.origins import described
+from pocketrank.lowering.interface import Interface
+from pocketrank.lowering.model import lower_program
+from pocketrank.plan.cost import XNNPACK
+from pocketrank.plan.search import Request, ranked_plans
 from pocketrank.verify.domains import input_domains
 from pocketrank.verify.inputs import InputMaker
 from pocketrank.verify.jitter import jittered
@@ -66,22 +70,19 @@ def _scaled(case: Case, module: GraphModule, discrete: Sequence[bool], first: Ca
         )
     if _jumps(runs, case.outputs):
         runs += [jittered(module, case.inputs, seed) for seed in range(len(runs), _RUNS_WITH_TIES)]
+    # On an ordinary input, a graph that differs from the model must not pass for an unstable one.
+    with torch.no_grad():
+        still = case.outputs if case.is_edge else module(*case.inputs)
     scales = []
     for place, output in enumerate(case.outputs):
         moved = [run[place] for run in runs]
         if discrete[place]:
-            scales.append(discrete_scales(output, moved))
+            scales.append(discrete_scales(still[place], moved))
         else:
             usual = typical((first or case).outputs[place].double())
+            moved = [output + (run - still[place]) for run in moved]
             scales.append(real_scales(output, moved, usual, case.is_edge))
     return replace(case, scales=scales)
-
-
-def answered(program: Program, kind: str, inputs: Sequence[Tensor], first: Case | None) -> Case:
-    """`first` is an ordinary case, whose outputs show what size is usual."""
-    case, module = Case(kind, list(inputs), program.reference(inputs), []), program.trace.module
-    results: Any = module.graph.output_node().args[0]
-    return _scaled(case, module, [*map(is_discrete, results)], first)
 
 
 def graph_case(module: GraphModule, kind: str, inputs: Sequence[Tensor]) -> Case:
@@ -91,18 +92,44 @@ def graph_case(module: GraphModule, kind: str, inputs: Sequence[Tensor]) -> Case
     return _scaled(Case(kind, list(inputs), outputs, []), module, [False] * len(outputs), None)
 
 
+class _Answers:
+    """Makes cases with one model's answers."""
+
+    def __init__(self, program: Program, example: Sequence[Tensor]) -> None:
+        plans = {
+            layer: ranked_plans(Request(layer.spec, XNNPACK, layer.spec.inputs), "size")[0]
+            for layer in program.layers
+        }
+        # The trace itself may rebuild a dense weight that does not fit in memory.
+        self.graph, self.reference = lower_program(program, plans, Interface()), program.reference
+        results: Any = program.trace.module.graph.output_node().args[0]
+        self.discrete = [*map(is_discrete, results)]
+        self.first = _scaled(self._unscaled(EXAMPLE, example), self.graph, self.discrete, None)
+
+    def _unscaled(self, kind: str, inputs: Sequence[Tensor]) -> Case:
+        return Case(kind, list(inputs), self.reference(inputs), [])
+
+    def case(self, kind: str, inputs: Sequence[Tensor]) -> Case:
+        return _scaled(self._unscaled(kind, inputs), self.graph, self.discrete, self.first)
+
+    def accepted(self, candidates: Iterable[tuple[str, Sequence[Tensor]]]) -> Iterator[Case]:
+        """Leaves out the inputs that the model itself refuses."""
+        for kind, inputs in candidates:
+            with suppress(PocketError):
+                yield self.case(kind, inputs)
+
+
 def _judged_share(case: Case) -> float:
     return float(torch.cat([(s != NOT_JUDGED).reshape(-1) for s in case.scales]).float().mean())
 
 
-def _shippable(program: Program, candidates: Iterable[list[Tensor]], first: Case) -> Case:
+def _shippable(answers: _Answers, candidates: Iterable[list[Tensor]]) -> Case:
     """The first candidate that the model answers as fully as it does the example, or the best."""
     found = []
-    for inputs in candidates:
-        with suppress(PocketError):
-            found.append(answered(program, MADE_UP, inputs, first))
-            if _judged_share(found[-1]) >= 0.9 * _judged_share(first):
-                break
+    for case in answers.accepted((MADE_UP, inputs) for inputs in candidates):
+        found.append(case)
+        if _judged_share(case) >= 0.9 * _judged_share(answers.first):
+            break
     if not found:
         raise PocketError(
             "The model fails on made-up inputs, on ones and on zeros, and a bundle needs one of "
@@ -129,32 +156,26 @@ def make_cases(
     """
     _refuse_chance(program.trace.module)
     example, batched = program.reference.example, program.trace.batched
-    first = answered(program, EXAMPLE, example, None)
+    answers = _Answers(program, example)
     if not thorough:
-        return [first]
-    if any(output.numel() and output.isnan().all() for output in first.outputs):
+        return [answers.first]
+    if any(output.numel() and output.isnan().all() for output in answers.first.outputs):
         raise PocketError("The model returns only NaN on the example. Check its weights and input.")
     samples = samples[: 8 * REAL_CASES]
     maker = InputMaker(input_domains(program, samples), torch.Generator().manual_seed(_SEED))
     made_up = maker.made_up(samples or [example])
     fallbacks = ([fill(x) for x in example] for fill in (torch.ones_like, torch.zeros_like))
-    cases = [_shippable(program, [made_up, *fallbacks], first), first]
-    cases += [answered(program, REAL, sample, first) for sample in samples[:REAL_CASES]]
+    cases = [_shippable(answers, [made_up, *fallbacks]), answers.first]
+    cases += [answers.case(REAL, sample) for sample in samples[:REAL_CASES]]
     ordinary = samples[0] if samples else example
     fresh = [maker.fresh(with_batch(ordinary, batched, batch)) for batch in DYNAMIC_BATCHES]
     is_flat = any(x.numel() > 1 and x.min() == x.max() for x in ordinary if x.is_floating_point())
     edges = maker.edges(maker.fresh(ordinary) if is_flat else ordinary)
-    for kind, inputs in [*((FRESH, inputs) for inputs in fresh), *edges]:
-        with suppress(PocketError):  # The model itself refuses these inputs.
-            cases.append(answered(program, kind, inputs, first))
-    return cases
+    return [*cases, *answers.accepted([*((FRESH, inputs) for inputs in fresh), *edges])]
 
 
 def answered_by(program: Program, cases: Sequence[Case]) -> list[Case]:
     """The same inputs, with another model's answers."""
-    first = answered(program, EXAMPLE, cases[1].inputs, None)
-    others = [answered(program, MADE_UP, cases[0].inputs, first), first]
-    for case in cases[2:]:
-        with suppress(PocketError):
-            others.append(answered(program, case.kind, case.inputs, first))
-    return others
+    answers = _Answers(program, cases[1].inputs)
+    others = answers.accepted((case.kind, case.inputs) for case in cases[2:])
+    return [answers.case(MADE_UP, cases[0].inputs), answers.first, *others]

@@ -18,7 +18,11 @@ from pocketbench.errors import PocketError
 BATCHES = (11, 13)
 # For each operand that may depend on the batch, the value that means "whatever there is".
 OPEN_ENDED = {("RESHAPE", 1): -1, ("SLICE", 2): -1, ("STRIDED_SLICE", 2): 2**31 - 1}
-BROADCASTING = {"ADD", "SUB", "MUL", "DIV"}
+BROADCASTING = {
+    *("ADD", "SUB", "MUL", "DIV", "POW", "MAXIMUM", "MINIMUM", "FLOOR_DIV", "FLOOR_MOD"),
+    *("SELECT_V2", "EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"),
+    *("LOGICAL_AND", "LOGICAL_OR", "SQUARED_DIFFERENCE"),
+}
 INT32 = schema.TensorType.INT32
 
 
