@@ -9,7 +9,7 @@ struct DemoApp: App {
         WindowGroup {
             switch bundle {
             case .success(let loaded):
-                DemoView(bundle: loaded)
+                DemoView(bundle: loaded, choices: offeredUnits(for: loaded))
             case .failure(let error):
                 Text(error.localizedDescription).padding()
             }
@@ -20,8 +20,10 @@ struct DemoApp: App {
 @MainActor
 struct DemoView: View {
     let bundle: ModelBundle
+    let choices: [ComputeUnits]
 
-    @State private var units = ComputeUnits.all
+    @State private var units = ComputeUnits.cpu
+    @State private var predictor: Predictor?
     @State private var picked: PhotosPickerItem?
     @State private var photo: UIImage?
     @State private var guesses: [Guess] = []
@@ -35,7 +37,11 @@ struct DemoView: View {
         NavigationStack {
             Form {
                 Picker("Compute units", selection: $units) {
-                    ForEach(ComputeUnits.allCases, id: \.self) { Text($0.rawValue) }
+                    ForEach(choices, id: \.self) { Text($0.rawValue) }
+                }
+                if bundle.manifest.precision == "fp32" {
+                    Text("The Neural Engine cannot run an fp32 model. Export with --precision fp16 to use it.")
+                        .font(.footnote)
                 }
                 // Plain text, since an animated spinner would take time from the race.
                 if !status.isEmpty {
@@ -48,6 +54,7 @@ struct DemoView: View {
             }
             .disabled(busy)
             .navigationTitle(bundle.manifest.name)
+            .onChange(of: units) { predictor = nil }
             .onChange(of: picked) { perform(classifyPicked) }
         }
     }
@@ -100,9 +107,13 @@ struct DemoView: View {
         guard let data = try await picked.loadTransferable(type: Data.self),
             let image = UIImage(data: data)
         else {
-            throw DemoError("That photo could not be read. Pick another.")
+            throw PocketError("That photo could not be read. Pick another.")
         }
-        guesses = try await classify(image, bundle: bundle, units: units)
+        if predictor == nil {
+            predictor = try await Predictor.load(bundle, units: units)
+        }
+        guard let predictor else { return }
+        guesses = try await Task.detached { try predictor.classify(image) }.value
         photo = image
     }
 }

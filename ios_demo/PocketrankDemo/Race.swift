@@ -1,4 +1,3 @@
-import CoreML
 import Foundation
 
 private let rounds = 20
@@ -36,70 +35,79 @@ struct SharedRaces: Encodable {
     let races: [Race]
 }
 
-private struct Contender {
-    let model: LoadedModel
-    let features: MLFeatureProvider
+/// A loaded file, and the microseconds that loading it took.
+typealias Loaded = (engine: Engine, loadUs: Double)
 
+private func microseconds(of work: () throws -> Void) rethrows -> Double {
+    let started = DispatchTime.now().uptimeNanoseconds
+    try work()
+    return max(Double(DispatchTime.now().uptimeNanoseconds - started), 1) / 1e3
+}
+
+extension Engine {
     /// One untimed run, then timed ones until `budget` is spent.
-    func timeSlot(budget: Double) throws -> [Double] {
-        func runOnce() throws {
-            try autoreleasepool { _ = try model.predict(features) }
-        }
-        try runOnce()
+    fileprivate func timeSlot(budget: Double) throws -> [Double] {
+        try run()
         var runs: [Double] = []
         var spent = 0.0
         while spent < budget && runs.count < maxRunsPerSlot {
-            let time = try microseconds(of: runOnce)
+            let time = try microseconds(of: run)
             runs.append(time)
             spent += time
         }
         return runs
     }
-
-    func checked(against expected: [Expected]) throws -> Entrant {
-        var prediction = features
-        let firstRun = try microseconds { prediction = try model.predict(features) }
-        let error = relativeError(try model.outputs(prediction), expected)
-        guard error <= model.file.tolerance else {
-            throw DemoError("\(model.file.path) gives wrong numbers here (relative error \(error)).")
-        }
-        return Entrant(
-            path: model.file.path, fileBytes: model.file.bytes, error: error,
-            tolerance: model.file.tolerance, loadUs: model.loadMicroseconds, firstRunUs: firstRun,
-            roundsUs: [])
-    }
 }
 
-private func timedEntrants(_ bundle: ModelBundle, units: ComputeUnits) async throws -> [Entrant] {
-    let inputs = try bundle.manifest.inputs.map(bundle.reference)
-    var contenders: [Contender] = []
+private func checked(_ loaded: Loaded, _ file: ModelFile, of bundle: ModelBundle) throws -> Entrant {
+    try loaded.engine.bind(bundle.referenceInputs(of: file))
+    let firstRun = try microseconds(of: loaded.engine.run)
+    let outputs = try loaded.engine.outputs().map { output -> [Double] in
+        output.integers?.map { Double($0) } ?? output.floats.map { Double($0) }
+    }
+    let error = relativeError(outputs, try bundle.expectedOutputs(of: file))
+    guard error <= file.tolerance else {
+        throw PocketError("\(file.path) gives wrong numbers here (relative error \(error)).")
+    }
+    return Entrant(
+        path: file.path, fileBytes: file.bytes, error: error, tolerance: file.tolerance,
+        loadUs: loaded.loadUs, firstRunUs: firstRun, roundsUs: [])
+}
+
+private func timedEntrants(
+    _ bundle: ModelBundle, load: (ModelFile) async throws -> Loaded
+) async throws -> [Entrant] {
+    var engines: [Engine] = []
+    var entrants: [Entrant] = []
     for file in bundle.files {
-        let model = try await LoadedModel(bundle: bundle, file: file, units: units)
-        contenders.append(Contender(model: model, features: try model.features(inputs)))
+        let loaded = try await load(file)
+        entrants.append(try checked(loaded, file, of: bundle))
+        engines.append(loaded.engine)
     }
-    var entrants = try contenders.map { contender in
-        try contender.checked(against: bundle.expectedOutputs(of: contender.model.file))
-    }
-    for contender in contenders {
-        _ = try contender.timeSlot(budget: warmupMicroseconds)
+    for engine in engines {
+        _ = try engine.timeSlot(budget: warmupMicroseconds)
     }
     for round in 0..<rounds {
         // Odd rounds go in reverse, so that drift favours neither.
-        let order: [Int] = Array(contenders.indices)
+        let order: [Int] = Array(engines.indices)
         for index in round.isMultiple(of: 2) ? order : Array(order.reversed()) {
-            entrants[index].roundsUs.append(try contenders[index].timeSlot(budget: slotMicroseconds))
+            entrants[index].roundsUs.append(try engines[index].timeSlot(budget: slotMicroseconds))
         }
     }
     return entrants
 }
 
-func runRace(_ bundle: ModelBundle, units: ComputeUnits) async -> Race {
+/// The race runs on, and is named for, those of `units` that the bundle's precision can reach.
+func runRace(
+    _ bundle: ModelBundle, units: ComputeUnits, load: (ModelFile, ComputeUnits) async throws -> Loaded
+) async -> Race {
+    let units = units.reached(in: bundle.manifest.precision)
     var race = Race(
         format: "coreml", accelerator: units.rawValue,
         runtimeVersion: ProcessInfo.processInfo.operatingSystemVersionString, entrants: [],
         failure: nil)
     do {
-        race.entrants = try await timedEntrants(bundle, units: units)
+        race.entrants = try await timedEntrants(bundle) { try await load($0, units) }
     } catch {
         race.failure = error.localizedDescription
     }

@@ -1,9 +1,5 @@
 import Foundation
 
-var isThrottled: Bool {
-    ProcessInfo.processInfo.thermalState != .nominal || ProcessInfo.processInfo.isLowPowerModeEnabled
-}
-
 /// The hardware's identifier, such as iPhone16,1. The name that its owner gave it stays private.
 private func deviceName() -> String {
     var system = utsname()

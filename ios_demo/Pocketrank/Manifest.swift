@@ -1,4 +1,4 @@
-// The parts of manifest.json that the app reads. Keys are converted from snake case.
+// The parts of manifest.json that are read here. Keys are converted from snake case.
 
 /// `name` is the Core ML feature's.
 struct TensorSpec: Decodable {
@@ -13,9 +13,11 @@ struct StoredTensor: Decodable {
 }
 
 struct Port: Decodable {
+    let name: String
     let path: String
     let dtype: String
     let layout: String
+    let dynamicBatch: Bool
     let scales: StoredTensor?
 }
 
@@ -43,6 +45,7 @@ struct ImageClassifier: Decodable {
 struct Manifest: Decodable {
     let formatVersion: Int
     let name: String
+    let precision: String
     let inputs: [Port]
     let outputs: [Port]
     let denseOutputs: [Port]
