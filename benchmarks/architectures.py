@@ -99,8 +99,12 @@ def row(name: str, factorized: bool, to: list[str], out: Path, **options: Any) -
         swapped = factorize(model) if factorized else 0
         settle(model, inputs)
     started, options = perf_counter(), options | {"baseline": False, "tune": False}
-    if options["precision"] == "int8" and inputs[0].is_floating_point():
-        options["calibration"] = [torch.randn(32, *inputs[0].shape[1:])]
+    if options["precision"] == "int8":
+        shuffled = (
+            tuple(x.flatten()[torch.randperm(x.numel())].view_as(x) for x in inputs)
+            for _ in range(32)
+        )
+        options["calibration"] = list(shuffled)
     try:
         manifest = pocketrank.export(model, inputs, out, to, **options).manifest
     except pocketrank.PartialExport as partial_export:

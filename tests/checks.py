@@ -40,6 +40,7 @@ def assert_matches(bundle, model, inputs, formats=FORMATS, tolerance=1e-4):
     assert not bundle.manifest.failures
     files = [file for file in bundle.manifest.files if file.format in formats]
     assert {file.format for file in files} == set(formats)
+    assert not any("None of this file" in note for file in files for note in file.notes)
     with torch.no_grad():
         expected = model(*inputs)
     for file in files:

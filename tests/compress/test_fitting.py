@@ -12,7 +12,6 @@ from pocketrank.compression import moments, sweep, weights_only
 from pocketrank.compression.allocation import allocate, most_saved, total
 from pocketrank.compression.confirmation import settle
 from pocketrank.compression.distillation import distil, held_out_divergence
-from pocketrank.compression.drop import estimated_drop
 from pocketrank.compression.methods import CHAINS, LOW_RANK, Choice
 from pocketrank.compression.network import Network
 from pocketrank.compression.pricing import size_prices
@@ -20,6 +19,7 @@ from pocketrank.compression.report import Estimate, Row, int8_verdict
 from pocketrank.compression.sensitivity import measure_sensitivity
 from pocketrank.compression.survey import survey
 from pocketrank.data.dataset import batches_of
+from pocketrank.quantize.drop import estimated_drop
 
 
 @pytest.fixture(autouse=True)

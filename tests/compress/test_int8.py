@@ -13,6 +13,7 @@ from pocketrank.backends.processes import new_log
 from pocketrank.nn import CPConv2d, LowRankLinear
 from pocketrank.plan.ops import Conv, Linear, Reshape, Weight
 from pocketrank.quantize.prepare import prepare
+from pocketrank.quantize.schemes import STATIC_INT8
 from pocketrank.quantize.stages import find_stages
 from pocketrank.tune.timer import Timer
 
@@ -29,11 +30,17 @@ def badly_scaled_cp():
     return layer
 
 
-def with_outlier():
-    """One huge weight per row, on an input that is always zero, swamps the first layer's scale."""
-    model = nn.Sequential(nn.Linear(9, 64), nn.ReLU(), LowRankLinear(64, 1024, 48))
-    model[0].weight.data[:, 0] = 60
-    return model, torch.randn(40, 9).index_fill(1, torch.tensor([0]), 0)
+def cancelling(layer):
+    """Its outputs are small differences of large terms, which no rescaling mends."""
+    layer.weight.data[:, :2] += 50 * torch.tensor([1, -1]).reshape(
+        2, *[1] * (layer.weight.ndim - 2)
+    )
+    return layer
+
+
+def twinned(samples):
+    samples[:, 1] = samples[:, 0] + 0.01 * samples[:, 1]
+    return samples
 
 
 def test_badly_scaled_cp_terms_are_rebalanced_and_shown_beside_dense(tmp_path):
@@ -60,14 +67,14 @@ def test_badly_scaled_cp_terms_are_rebalanced_and_shown_beside_dense(tmp_path):
         assert_close(run_file(name, bundle.file(name), [fresh]), layer(fresh), 0.08)
     for name in FORMATS:
         assert bundle.manifest.file(name, "dense").bytes < 1.3 * 64 * 64 * 9
-    assert bundle.manifest.file("coreml").status == "converted, not executed"
+    assert 1e-3 < bundle.manifest.file("coreml").error < 0.05
 
 
 def test_a_sensitive_stage_stays_float_in_a_dynamic_model(tmp_path):
-    model, rows = with_outlier()
-    bundle = pocketrank.export(
-        model, rows[:1], tmp_path, RUNTIMES, "int8", "size", False, calibration=[rows], tune=False
-    )
+    model = nn.Sequential(cancelling(nn.Linear(9, 64)), nn.ReLU(), LowRankLinear(64, 1024, 48))
+    rows = twinned(torch.randn(40, 9))
+    options = {"calibration": [rows], "max_drop": 3, "tune": False}
+    bundle = pocketrank.export(model, rows[:1], tmp_path, RUNTIMES, "int8", "size", False, **options)
     for file in bundle.manifest.files:
         assert "Dynamic" in file.notes[0]
         assert "1 of 3 stages stay float for accuracy (weights 64x9)" in file.notes[1]
@@ -78,42 +85,29 @@ def test_a_sensitive_stage_stays_float_in_a_dynamic_model(tmp_path):
 @pytest.mark.parametrize(("inplace", "to"), [(False, ["onnx"]), (True, ["executorch", "litert"])])
 def test_a_sensitive_conv_stays_float_in_a_static_model_with_batch_norm(tmp_path, inplace, to):
     model = nn.Sequential(
-        nn.Conv2d(4, 16, 1), nn.BatchNorm2d(16), nn.ReLU(inplace), nn.Conv2d(16, 32, 3)
+        cancelling(nn.Conv2d(4, 16, 1)), nn.BatchNorm2d(16), nn.ReLU(inplace), nn.Conv2d(16, 32, 3)
     )
-    model[0].weight.data[:, 0] = 100
     model[1].running_var.uniform_(0.5, 2)
-    images = torch.randn(24, 4, 8, 8).index_fill(1, torch.tensor([0]), 0)
+    images = twinned(torch.randn(24, 4, 8, 8))
     bundle = pocketrank.export(
         model, images[:1], tmp_path, to, "int8", calibration=[images], tune=False
     )
     for file in bundle.manifest.files:
         assert "(weights 16x4x1x1)" in file.notes[1]
-        assert 1e-3 < file.error < 0.06
-
-
-def test_without_calibration_convs_need_no_ranges(tmp_path):
-    head = nn.Sequential(nn.ReLU(), nn.AvgPool2d(4), nn.Flatten(), nn.Linear(128, 32))
-    layer = nn.Sequential(nn.Linear(8, 8), CPConv2d(32, 32, 3, 32, padding=1), head)
-    bundle = pocketrank.export(
-        layer, torch.randn(1, 32, 8, 8), tmp_path, RUNTIMES, "int8", "size", False, tune=False
-    )
-    loud = 100 * torch.randn(1, 32, 8, 8)
-    for file in bundle.manifest.files:
-        assert "With calibration data" in file.notes[0]
-        assert_close(run_file(file.format, bundle.file(file.format), [loud]), layer(loud), 0.04)
+        assert 1e-3 < file.error < 0.05
 
 
 def test_rebalancing_keeps_the_function_and_evens_the_channels():
     layer, images = badly_scaled_cp(), torch.randn(4, 64, 8, 8)
     lowered = pocketrank.lower(layer, images, prefer="size").graph
-    balanced, _, _ = prepare(lowered, [[images]], True, "litert")
+    balanced = prepare(lowered, STATIC_INT8["litert"], [[images]]).module
     assert_close(balanced(images), layer(images))
     norms = next(iter(find_stages(balanced).values())).weight.flatten(1).norm(dim=1)
     assert norms.max() < 4 * norms.min()
 
 
 def test_calibration_of_another_shape_is_refused(tmp_path):
-    with pytest.raises(PocketError, match=r"gives inputs of \[\(1, 5\)\]"):
+    with pytest.raises(PocketError, match=r"gives inputs of \[\(5,\)\]"):
         pocketrank.export(
             nn.Linear(4, 4),
             torch.ones(1, 4),
@@ -144,12 +138,12 @@ def test_int8_probes_run(name, mode):
 
 
 def test_a_model_that_static_ranges_ruin_becomes_dynamic(tmp_path):
-    class Offset(nn.Conv2d):
+    class AtAnyVolume(nn.Conv2d):
         def forward(self, images):
-            offset = 1e4 * images.abs().mean(1, keepdim=True)
-            return torch.relu(super().forward(images) + offset) - offset
+            return super().forward(images) / images.abs().mean()
 
-    model, images = Offset(8, 8, 1), torch.randn(24, 8, 6, 6)
+    model = AtAnyVolume(8, 8, 1, bias=False)
+    images = torch.randn(24, 8, 6, 6) * torch.logspace(-2, 2, 24)[:, None, None, None]
     bundle = pocketrank.export(model, images[:1], tmp_path, "litert", "int8", calibration=[images])
     assert "Dynamic int8, since static" in bundle.manifest.file("litert").notes[0]
     assert_close(run_file("litert", bundle.file("litert"), [images[:1]]), model(images[:1]), 0.05)
@@ -157,7 +151,8 @@ def test_a_model_that_static_ranges_ruin_becomes_dynamic(tmp_path):
 
 def test_a_conv_kernel_over_32_mib(tmp_path):
     model, image = nn.Conv2d(512, 352, 7), torch.randn(1, 512, 8, 8)
-    bundle = pocketrank.export(model, image, tmp_path, "litert", "int8")
+    images = torch.randn(16, 512, 8, 8)
+    bundle = pocketrank.export(model, image, tmp_path, "litert", "int8", calibration=[images])
     assert bundle.manifest.file("litert").bytes < 1.1 * model.weight.numel()
     assert_close(run_file("litert", bundle.file("litert"), [image]), model(image), 0.05)
 

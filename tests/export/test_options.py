@@ -15,11 +15,20 @@ from pocketrank.nn import CPConv2d, LowRankLinear, TTLinear
 QUICK = {"baseline": False, "tune": False}
 
 
+def with_samples(*shape):
+    return QUICK | {"calibration": [torch.randn(64, *shape)]}
+
+
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 2e-2), ("int8", 0.1)])
 def test_a_dynamic_batch_at_a_lower_precision(precision, tolerance, tmp_path):
     model = nn.Sequential(TTLinear((4, 9), (6, 7), 3), nn.Tanh(), TTLinear((6, 7), (5, 3), 3))
     bundle = pocketrank.export(
-        model, torch.randn(1, 36), tmp_path, precision=precision, dynamic_batch=True, **QUICK
+        model,
+        torch.randn(1, 36),
+        tmp_path,
+        precision=precision,
+        dynamic_batch=True,
+        **with_samples(36),
     )
     assert_matches(bundle, model, [torch.randn(5, 36)], tolerance=tolerance)
 
@@ -57,7 +66,9 @@ def test_a_reshape_of_uneven_blocks_keeps_the_batch_dynamic():
 
 def test_a_short_lstm_from_a_zero_state_in_int8(tmp_path):
     model, clips = nn.LSTM(16, 24, batch_first=True), torch.randn(2, 1, 3, 16)
-    bundle = pocketrank.export(model, clips[0], tmp_path, "executorch", "int8", **QUICK)
+    bundle = pocketrank.export(
+        model, clips[0], tmp_path, "executorch", "int8", **with_samples(3, 16)
+    )
     assert_matches(bundle, model, [clips[1]], ["executorch"], 0.05)
 
 
@@ -78,7 +89,13 @@ def test_a_class_token_and_a_mask_follow_the_batch_in_litert(precision, toleranc
 
     model = Function(attend, (1, 28), (32, 40))
     bundle = pocketrank.export(
-        model, torch.randn(1, 6), tmp_path, "litert", precision, dynamic_batch=True, **QUICK
+        model,
+        torch.randn(1, 6),
+        tmp_path,
+        "litert",
+        precision,
+        dynamic_batch=True,
+        **with_samples(6),
     )
     assert_matches(bundle, model, [torch.randn(17, 6)], ["litert"], tolerance)
 
@@ -93,5 +110,7 @@ def test_a_grey_image_with_its_channel_last(tmp_path):
 def test_a_permuted_attention_bias_in_int8(tmp_path):
     biased = Function(lambda x, bias: (x + bias.permute(2, 0, 1)[None]).softmax(-1), (9, 9, 3))
     model, scores = nn.Sequential(biased, nn.Linear(9, 8)), torch.randn(2, 1, 3, 9, 9)
-    bundle = pocketrank.export(model, scores[0], tmp_path, "executorch", "int8", **QUICK)
+    bundle = pocketrank.export(
+        model, scores[0], tmp_path, "executorch", "int8", **with_samples(3, 9, 9)
+    )
     assert_matches(bundle, model, [scores[1]], ["executorch"], 0.05)

@@ -94,6 +94,8 @@ def test_core_ml_loops_over_a_long_sequence(options, tolerance, tmp_path):
     layers = [with_dense_twin(kind, batch_first=True)[0] for kind in PAIRS]
     relu = with_dense_twin(TTRNN, bias=False, nonlinearity="relu", batch_first=True)[0]
     model, clips = Parallel([*layers, relu]), [torch.randn(2, 100, 12) for _ in range(4)]
+    if options.get("precision") == "int8":
+        options = options | {"calibration": [tuple(torch.randn(16, 100, 12) for _ in clips)]}
     bundle = pocketrank.export(model, clips, tmp_path, ["coreml"], baseline=False, **options)
     batch = 3 if "dynamic_batch" in options else 2
     unseen = [torch.randn(batch, 100, 12) for _ in clips]
@@ -119,9 +121,8 @@ class Tagger(nn.Module):
 @pytest.mark.parametrize("format_name", FORMATS)
 def test_recurrent_layers_in_int8(format_name, tmp_path):
     model, ids = Tagger().eval(), torch.randint(200, (2, 1, 40))
-    bundle = pocketrank.export(
-        model, (ids[0],), tmp_path, [format_name], "int8", baseline=False, tune=False
-    )
+    options = {"baseline": False, "tune": False, "calibration": [torch.randint(200, (16, 40))]}
+    bundle = pocketrank.export(model, (ids[0],), tmp_path, [format_name], "int8", **options)
     assert_matches(bundle, model, [ids[1]], [format_name], 0.05)
 
 

@@ -37,6 +37,8 @@ class Conversion:
     int8: "Recipe | None" = None
     # Store mostly-zero weights sparsely, if the format can.
     sparse: bool = False
+    # Which weights stay in fp32, in a format that stores the others as fp16.
+    half: "Recipe | None" = None
     # For fp16 and int8: the inputs that the file will be checked on, which show its values' ranges.
     probes: Sequence[Sequence["Tensor"]] = ()
     # Operations that the converter failed on, beyond those that its backend always respells.

@@ -183,7 +183,11 @@ class Drafter:
         scales = [*map(self.interface.present, case.scales, case.outputs)]
         return Case(case.kind, self.present(case.inputs), self.present(case.outputs), scales)
 
-    def write(self, module: GraphModule, int8: Recipe | None = None) -> Draft:
+    def write(
+        self, module: GraphModule, recipe: Recipe | None = None, precision: Precision | None = None
+    ) -> Draft:
+        """`precision` overrides the order's."""
+        int8, half = (None, recipe) if recipe and recipe.mode == "half" else (recipe, None)
         order, backend, trace = self.order, self.order.backend, self.order.program.trace
         path = Path(mkdtemp(dir=self.folder), f"model{backend.format.suffix}")
         job = Conversion(
@@ -192,10 +196,11 @@ class Drafter:
             trace.batched,
             trace.input_names,
             output_names(self.cases[0]),
-            order.precision,
+            precision or order.precision,
             path,
             int8,
             sparse=order.program.is_pruned and not int8,
+            half=half,
             probes=[case.inputs for case in self.cases if order.precision != "fp32"],
             respelled=order.respelled,
         )

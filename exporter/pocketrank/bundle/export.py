@@ -34,14 +34,13 @@ from pocketrank.exclusive import exclusive
 from pocketrank.lowering.interface import Interface
 from pocketrank.memory import require_bytes_within_limit
 from pocketrank.plan.search import Preference
+from pocketrank.quantize.samples import MOST_SAMPLES, require_samples
 from pocketrank.tune.choose import Choice, choose_plans, dense_plans
 from pocketrank.tune.timer import Timer
 from pocketrank.verify.cases import REAL_CASES, make_cases
 from pocketrank.version import __version__
 
 Progress = Callable[[str], object]
-
-INT8_SAMPLES = 512
 
 
 @dataclass(frozen=True)
@@ -130,6 +129,8 @@ def export(
     require_choice("prefer", prefer, Preference)
     if not 0 <= max_drop <= 100:
         raise PocketError(f"The allowed drop must be from 0 to 100 points, not {max_drop:g}.")
+    if precision == "int8" and calibration is None:
+        require_samples([])
     backends, notes = select_backends(to)
     out, log, interface = Path(out), processes.new_log(), Interface(channels_last)
     with staged(out, [model_path(backend, "model") for backend in backends]) as draft:
@@ -143,10 +144,12 @@ def export(
             samples = real_samples(
                 calibration,
                 program.reference,
-                most=INT8_SAMPLES if precision == "int8" else 8 * REAL_CASES,
+                most=MOST_SAMPLES if precision == "int8" else 8 * REAL_CASES,
                 options=ReadOptions(None, text_column, label_column),
                 say=progress,
             )
+        if precision == "int8":
+            require_samples(samples)
         cases = make_cases(program, samples)
         whole = unpruned(program, program.reference.module) if program.is_pruned else program
         dense = dense_baseline(program, whole, cases, baseline, notes)

@@ -5,28 +5,29 @@ from dataclasses import replace
 
 from torch.fx import GraphModule
 
+from pocketrank.bundle import fp16, int8
 from pocketrank.bundle.drafts import Drafter, Verdict, judge
-from pocketrank.quantize.prepare import prepare
 from pocketrank.verify.scales import FP32_TOLERANCE
 
 
-def _fp32(drafter: Drafter, lowered: GraphModule) -> Verdict:
-    return judge(drafter.write(lowered), drafter.cases, FP32_TOLERANCE, drafter.order.must_match)
+def _fp32(drafter: Drafter, lowered: GraphModule, tolerance: float = FP32_TOLERANCE) -> Verdict:
+    draft = drafter.write(lowered, precision="fp32")
+    return judge(draft, drafter.cases, tolerance, drafter.order.must_match)
+
+
+def _all_in_float(drafter: Drafter, lowered: GraphModule) -> Verdict:
+    """The last repair."""
+    precision = drafter.order.precision
+    note = f"None of this file is {precision}: it kept to the limits only with every stage in fp32."
+    return replace(_fp32(drafter, lowered, fp16.TOLERANCE), notes=[note])
 
 
 def _fp16(drafter: Drafter, lowered: GraphModule) -> Verdict:
-    return judge(drafter.write(lowered), drafter.cases, 2e-2, drafter.order.must_match)
+    return fp16.write(drafter, lowered) or _all_in_float(drafter, lowered)
 
 
 def _int8(drafter: Drafter, lowered: GraphModule) -> Verdict:
-    order = drafter.order
-    real = [drafter.present(sample) for sample in order.samples[:64]]
-    cases = [case for case in drafter.cases if not case.is_edge]
-    samples = real or [case.inputs for case in cases]
-    module, recipe, notes = prepare(
-        lowered, samples, bool(real), order.backend.name, order.is_fitted
-    )
-    return replace(judge(drafter.write(module, recipe), cases, 0.25, order.must_match), notes=notes)
+    return int8.write(drafter, lowered) or _all_in_float(drafter, lowered)
 
 
 PRECISIONS: dict[str, Callable[[Drafter, GraphModule], Verdict]] = {

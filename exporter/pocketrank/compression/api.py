@@ -42,6 +42,7 @@ from pocketrank.data.options import NO_OPTIONS, Column, Labels, ReadOptions, Tex
 from pocketrank.data.reader import Data, read_data
 from pocketrank.data.summary import Summary
 from pocketrank.exclusive import exclusive
+from pocketrank.quantize.samples import LEAST_SAMPLES
 from pocketrank.saving import save
 
 MAX_WEIGHTS = 300_000_000
@@ -87,6 +88,11 @@ def _start(
             "real ones (--calibration). Fitting the weights alone usually ruins the model; if you "
             "will fine-tune it afterwards, ask for that with --weights-only."
         )
+    if weights_only and settings.precision == "int8":
+        raise PocketError(
+            "int8 needs real samples, and weights-only fitting has none. Compress in fp32, "
+            "fine-tune, then export with --precision int8 and --calibration."
+        )
     if isinstance(model, nn.Module) and sum(p.numel() for p in model.parameters()) > MAX_WEIGHTS:
         raise PocketError(f"The model has over {MAX_WEIGHTS:,} weights. Compress it in parts.")
     model = working_copy(model, is_ours)
@@ -102,6 +108,11 @@ def _start(
     say("Reading the calibration data")
     data = read_data(calibration, model, example, options=options, say=say)
     samples = data.sample()
+    if settings.precision == "int8" and len(samples[0]) < 2 * LEAST_SAMPLES:
+        raise PocketError(
+            f"Compression to int8 needs at least {2 * LEAST_SAMPLES} calibration samples, not "
+            f"{len(samples[0])}. Give more with --calibration, or compress in fp32."
+        )
     split = Calibration.split(model, samples, are_photos(samples, data, model))
     first = tuple(part[:1].clone() for part in split.fitted)
     run = Compression(model, split, first, settings, scratch, say)
@@ -239,6 +250,7 @@ def compress_to_bundle(
                     "size",  # The ranks were timed as they are, so no stages may be merged.
                     baseline=run.bench.dense,
                     calibration=run.bench.samples or None,
+                    max_drop=min(1.0, settings.goal.max_drop or 1.0),
                     tune=False,
                     image_classifier=image_classifier,
                     # What export reads is what was read above, and said there.

@@ -11,7 +11,7 @@ from pocketbench.runners import open_runner
 from pocketrank.backends.base import Backend, Precision
 from pocketrank.compression import weights_only
 from pocketrank.compression.confirmation import confirmed_choices
-from pocketrank.compression.drop import estimated_drop, search_within_drop
+from pocketrank.compression.drop import search_within_drop
 from pocketrank.compression.fidelity import are_scores
 from pocketrank.compression.goal import Goal, GoalOutOfReach
 from pocketrank.compression.methods import Choices, Table
@@ -24,6 +24,7 @@ from pocketrank.compression.sweep import sweep
 from pocketrank.compression.workbench import Workbench, file_outputs
 from pocketrank.data.dataset import Batch
 from pocketrank.memory import return_memory
+from pocketrank.quantize.drop import estimated_drop
 from pocketrank.quantize.prepare import suitable_mode
 from pocketrank.tune.timer import Timer
 
@@ -61,7 +62,7 @@ class Chooser:
             return size_prices(sites)
         int8 = None
         if settings.precision == "int8":
-            int8 = suitable_mode(self.network.original_targets) if self.has_data else "dynamic"
+            int8 = suitable_mode(self.network.original_targets)
         title = f"Timing each layer's forms in {settings.backend.format.title}"
         with open_runner(settings.device) as runner:
             timer = Timer(settings.backend, runner, self.bench.log, int8)

@@ -10,10 +10,10 @@ from pocketbench import stats
 from pocketbench.accuracy import relative_error
 from pocketbench.manifest import size_on_disk
 from pocketbench.results import Comparison, Measurement
-from pocketrank.compression.drop import estimated_drop
 from pocketrank.compression.fidelity import are_scores
 from pocketrank.compression.report import Estimate, Row
 from pocketrank.compression.workbench import Race, Workbench
+from pocketrank.quantize.drop import estimated_drop
 
 Files = Sequence[tuple[Row, Path]]
 

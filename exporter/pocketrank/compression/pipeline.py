@@ -21,7 +21,7 @@ from pocketrank.compression.sweep import sweep
 from pocketrank.compression.workbench import Workbench
 from pocketrank.data.dataset import Batch, batches_of
 from pocketrank.memory import return_memory, tensors_of
-from pocketrank.quantize.samples import CHECKS, SAMPLES
+from pocketrank.quantize.samples import AMPLE_SAMPLES
 
 DISTILLATION_STEPS, DISTILLATION_SECONDS = 500, 600.0
 # More passes over the same samples learn those samples, and little else.
@@ -54,7 +54,7 @@ class Compression:
         say("Tracing the model")
         device = "cuda" if torch.cuda.is_available() else "cpu"
         self.network = Network(model, tuple(part.to(device) for part in self.batches[0]))
-        samples = batches_of(fitted, 1)[: SAMPLES + CHECKS] if calibration else []
+        samples = batches_of(fitted, 1)[:AMPLE_SAMPLES] if calibration else []
         samples = [tuple(part.clone() for part in sample) for sample in samples]
         self.bench = Workbench(
             settings.backend, settings.precision, model, example, samples, settings.device, scratch

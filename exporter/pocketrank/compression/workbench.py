@@ -68,13 +68,14 @@ class Workbench:
         self._numbers = count()
 
     def export(self, model: nn.Module, precision: Precision, is_fitted: bool = True) -> Path:
-        """No error is too large here: the caller measures it, or wants only time and size."""
+        """A fitted model is repaired as `export` would. Other files serve for time and size."""
         return_memory()
         program = capture(model, self.example, is_ours=True)
         chosen = choose_plans(program, self.backend.target, "size", timer=None)
         plans = {layer: choice.plan for layer, choice in chosen.items()}
         samples = self.samples if is_fitted else self.samples[:2]
-        cases = make_cases(program, samples) if is_fitted else make_cases(program, thorough=False)
+        # int8 is judged on the samples, and fp32 has nothing to repair.
+        cases = make_cases(program, samples, thorough=is_fitted and precision == "fp16")
         order = FileOrder(
             self.backend,
             "model",

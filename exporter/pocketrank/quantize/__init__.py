@@ -1,1 +1,1 @@
-"""int8 files: preparation on the lowered graph, then each vendor's own quantizer."""
+"""What fp16 and int8 files share: which stages are narrowed, and how they are readied for it."""

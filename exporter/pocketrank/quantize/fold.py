@@ -17,7 +17,7 @@ def _eval_norm(node: Any) -> tuple[Node, float] | None:
     return None
 
 
-def _drop_unread(module: GraphModule) -> None:
+def drop_unread(module: GraphModule) -> None:
     module.graph.eliminate_dead_code()
     read = {node.target for node in module.graph.find_nodes(op="get_attr")}
     for name in [name for name, _ in module.named_buffers(recurse=False) if name not in read]:
@@ -29,7 +29,8 @@ def fold_norms(module: GraphModule) -> None:
     graph = module.graph
     for stage in find_stages(module).values():
         norm: Any = next(iter(stage.node.users))
-        if not (stage.is_conv and len(stage.node.users) == 1 and (found := _eval_norm(norm))):
+        is_alone = stage.is_conv and stage.is_affine and len(stage.node.users) == 1
+        if not (is_alone and (found := _eval_norm(norm))):
             continue
         constants, (result, epsilon) = norm.args[1:5], found
         if any(node is not None and node.op != "get_attr" for node in constants):
@@ -44,7 +45,7 @@ def fold_norms(module: GraphModule) -> None:
         with graph.inserting_before(stage.node):
             stage.node.args = (stage.source, *map(graph.get_attr, names), *stage.node.args[3:])
         result.replace_all_uses_with(stage.node)
-    _drop_unread(module)
+    drop_unread(module)
 
 
 def separate_biases(module: GraphModule) -> None:
@@ -55,4 +56,4 @@ def separate_biases(module: GraphModule) -> None:
             module.register_buffer(name, stage.bias.clone())
             with module.graph.inserting_before(stage.node):
                 stage.node.update_arg(2, module.graph.get_attr(name))
-    _drop_unread(module)
+    drop_unread(module)

@@ -1,87 +1,95 @@
-"""Finds the few stages whose rounding would cause much of an int8 model's error."""
+"""Ranks stages by the error that keeping each in float would avoid, for what that would cost."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from math import inf, isnan
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 
-from pocketrank.gradients import on_gradient
-from pocketrank.quantize.rebalance import links
-from pocketrank.quantize.recipe import Mode
-from pocketrank.quantize.stages import Stage, find_stages, run_watching
+from pocketrank.quantize.simulation import Simulation
+from pocketrank.quantize.stages import Stage, is_real, operands
 
-# Float pays only if the error is worth mending, the stage causes much of it, and it is cheap.
-ACCEPTABLE_ERROR = 0.04
-LEAST_ERROR_SHARE = 0.2
-MOST_FLOAT_WORK = 0.05
-
-Group = tuple[Stage, ...]
+# Inputs, and for each output the scales that its errors are measured against.
+Study = tuple[Sequence[Tensor], Sequence[Tensor]]
 
 
-def _rounding_error(values: Tensor, peaks: Tensor) -> Tensor:
-    steps = peaks.clamp_min(1e-30) / 127
-    return (values / steps).round_().mul_(steps).sub_(values)
+def _effects(
+    simulation: Simulation, studies: Iterable[Study], kept: Sequence[Stage]
+) -> dict[Node, float]:
+    """The squared error that the rounding at each node adds to the outputs.
 
-
-def _measure(
-    module: GraphModule, samples: Sequence[Sequence[Tensor]], mode: Mode
-) -> tuple[dict[Group, float], dict[Stage, int]]:
-    """The squared relative error that keeping each group in float would avoid, and the work.
-
-    One backward pass from a random direction gives every stage's first-order effect.
+    One backward pass from a random direction gives every node's first-order effect.
     """
-    stages = find_stages(module)
-    if mode == "static":  # A tensor is rounded unless both of its neighbours are float.
-        rounded = {first.node: (first, second) for first, second in links(stages)}
-    else:
-        rounded = {stage.source: (stage,) for stage in stages.values()}  # type: ignore[misc]
-    effects: dict[Group, float] = defaultdict(float)
-    work: dict[Stage, int] = {}
-    values: dict[Node, Tensor] = {}
-    sources = {stage.source for stage in stages.values()}
-
-    def receive(group: Group, error: Tensor, gradient: Tensor) -> None:
-        effects[group] += float((error * gradient).sum()) ** 2 / len(samples)
-
-    def watch(node: Node, value: Any) -> Any:
-        if stage := stages.get(node):
-            weight = stage.weight
-            peaks = weight.abs().amax(tuple(range(1, weight.ndim)), keepdim=True)
-            arguments = (values[stage.source], _rounding_error(weight, peaks), None, *node.args[3:])
-            error = node.target(*arguments)  # type: ignore[operator]
-            work[stage] = value.numel() * weight[0].numel()
-            value = on_gradient(value, partial(receive, (stage,), error))
-        if node in rounded:
-            plain = value.detach()
-            error = _rounding_error(plain, plain.abs().max())
-            value = on_gradient(value, partial(receive, rounded[node], error))
-        if node in sources:
-            values[node] = value.detach()
-        return value
-
+    effects: dict[Node, float] = defaultdict(float)
+    values: dict[Node, Any] = {}
     generator = torch.Generator().manual_seed(0)
-    for sample in samples:
+
+    def receive(node: Node, error: Tensor, gradient: Tensor) -> None:
+        effect = float((error * gradient.nan_to_num(0.0)).sum().double() ** 2)
+        effects[node] += inf if isnan(effect) else effect
+
+    def choose(node: Node, exact: Tensor, rounded: Tensor) -> Tensor:
+        tapped = exact + exact.new_zeros((), requires_grad=True)
+        tapped.register_hook(partial(receive, node, rounded - exact.detach()))
+        return tapped
+
+    def smooth_sources(node: Node) -> list[Tensor]:
+        """An argmax or a threshold has no gradient, but the scores behind it do."""
+        queue, found = [node], []
+        for other in queue:
+            if is_real(values[other]) and values[other].requires_grad:
+                found.append(values[other])
+            else:
+                queue += [source for source in other.all_input_nodes if source not in queue]
+        return found
+
+    for inputs, scales in studies:
         with torch.enable_grad():
-            for output in run_watching(module, sample, watch):
-                if output.requires_grad and (size := output.detach().norm()) > 0:
-                    probe = torch.randn(output.shape, generator=generator) / size
-                    output.backward(probe, retain_graph=True)
-    return effects, work
+            simulation.run(kept, inputs, choose, values.__setitem__)
+            terms = []
+            results: Any = simulation.module.graph.output_node().args[0]
+            for node, scale in zip(results, scales, strict=True):
+                for value in smooth_sources(node):
+                    size = scale if value is values[node] else value.detach().std(correction=0)
+                    probe = torch.randn(value.shape, generator=generator) / size
+                    terms.append((value * probe.nan_to_num(0, 0, 0)).sum() / value.numel() ** 0.5)
+            if terms:
+                torch.autograd.backward(terms)
+    return effects
 
 
-def sensitive_stages(
-    module: GraphModule, samples: Sequence[Sequence[Tensor]], mode: Mode
+def nearest_stages(simulation: Simulation, node: Node, region: set[Node]) -> list[Stage]:
+    """Those that must stay float for the node's value not to be rounded."""
+    stages = simulation.all_stages
+
+    def walk(steps: Callable[[Node], Iterable[Node]]) -> list[Stage]:
+        queue = list(steps(node))
+        for other in queue:
+            if other in stages and other in region:
+                return [stages[other]]
+            queue += [n for n in steps(other) if other in region and n not in queue]
+        return []
+
+    before = [stages[node]] if node in stages else walk(operands)
+    return before + walk(lambda n: n.users)
+
+
+def ranked_stages(
+    simulation: Simulation, studies: Iterable[Study], kept: Sequence[Stage]
 ) -> list[Stage]:
-    effects, work = _measure(module, samples, mode)
-    left, kept = sum(effects.values()), list[Stage]()
-    for group in sorted(effects, key=effects.__getitem__, reverse=True):
-        if left < ACCEPTABLE_ERROR**2 or effects[group] < LEAST_ERROR_SHARE * left:
-            break
-        wider = list(dict.fromkeys([*kept, *group]))
-        if sum(work[stage] for stage in wider) <= MOST_FLOAT_WORK * sum(work.values()):
-            kept, left = wider, left - effects[group]
-    return kept
+    stages, region = simulation.stages, simulation.region(kept)
+    blame = dict.fromkeys(stages, 0.0)
+    for node, effect in _effects(simulation, studies, kept).items():
+        for stage in nearest_stages(simulation, node, region):
+            # Part of a stage's effect comes from its own weights, which no neighbour can mend.
+            blame[stage] += effect if stage.node is node else effect / 2
+
+    def worth(stage: Stage) -> float:
+        cost = simulation.work_share([stage]) + simulation.weight_share([stage]) + 0.5 / len(stages)
+        return blame[stage] / cost
+
+    return sorted(stages, key=worth, reverse=True)

@@ -115,7 +115,6 @@ def _write(job: Conversion) -> None:
     )
     from executorch.exir.passes import MemoryPlanningPass
 
-    from pocketrank.backends.executorch.half import compute_in_fp16
     from pocketrank.lowering.recurrence import scan, unroll, use_loops
     from pocketrank.nn.cells import recur
 
@@ -132,8 +131,6 @@ def _write(job: Conversion) -> None:
         job = replace(job, module=quantize(job.exported(), job.int8))
     # The runtime does not resize the state that a scan carries.
     use_loops(job.module, unroll if any(job.batched) else scan)
-    if job.precision == "fp16":
-        compute_in_fp16(job.module, job.example)
     exported = job.exported()
     # Its check runs the graph, which can fix a dynamic batch at the example's.
     checking = EdgeCompileConfig(_check_ir_validity=not any(job.batched))

@@ -1,18 +1,23 @@
 """int8 through ExecuTorch's XNNPACK quantizer."""
 
-from operator import attrgetter
+from dataclasses import replace
 from typing import Any
 
 import torch
 from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
 from torch.export import ExportedProgram
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
+from torchao.quantization.pt2e import MinMaxObserver, PerChannelMinMaxObserver
 from torchao.quantization.pt2e.constant_fold import constant_fold
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
 from pocketrank.quantize.recipe import Recipe
+from pocketrank.quantize.stages import find_stages, narrow_nodes
 
 aten = torch.ops.aten
+# A bias is counted in the product of two steps, and must fit in 32 bits.
+_FINEST_STEP = 2**-18
 _WITH_SCALAR = {aten.add.Tensor: aten.add.Scalar, aten.mul.Tensor: aten.mul.Scalar}
 
 
@@ -31,22 +36,50 @@ def _shield_integers(module: GraphModule) -> None:
             node.target = _WITH_SCALAR[node.target]
 
 
+def _config(is_dynamic: bool) -> Any:
+    """The stock observers clip rare large values, and have no step finer than 2**-12."""
+    config = xnnpack.get_symmetric_quantization_config(is_per_channel=True, is_dynamic=is_dynamic)
+
+    def observed_by(spec: Any, observer: Any) -> Any:
+        return replace(spec, observer_or_fake_quant_ctr=observer.with_args(eps=_FINEST_STEP))
+
+    config = replace(config, weight=observed_by(config.weight, PerChannelMinMaxObserver))
+    if is_dynamic:
+        return config
+    activation = observed_by(config.input_activation, MinMaxObserver)
+    return replace(config, input_activation=activation, output_activation=activation)
+
+
+class _RegionQuantizer(xnnpack.XNNPACKQuantizer):  # type: ignore[misc]
+    def __init__(self, narrow: set[Node]) -> None:
+        super().__init__()
+        self.narrow = narrow
+        self.set_filter_function(lambda node: node in narrow or node.op == "get_attr")
+
+    def annotate(self, model: GraphModule) -> GraphModule:
+        """The stock one quantizes concatenations whatever its filter says."""
+        super().annotate(model)
+        for node in model.graph.nodes:
+            if node.op == "call_function" and node not in self.narrow:
+                node.meta.pop(Q_ANNOTATION_KEY, None)
+        return model
+
+
 def quantize(program: ExportedProgram, recipe: Recipe) -> GraphModule:
     module = program.module(check_guards=False)
     _fold_constants(module)
     _shield_integers(module)
     is_dynamic = recipe.mode == "dynamic"
 
-    def is_wanted(node: Any) -> bool:
+    stages = {
+        node
+        for node, stage in find_stages(module).items()
         # Its layout pass for dynamic convs breaks graphs with anything but convs before them.
-        if is_dynamic and "conv" in str(node.target):
-            return False
-        weights = [source for source in node.all_input_nodes if source.op == "get_attr"]
-        return not any(recipe.keeps_float(attrgetter(w.target)(module).detach()) for w in weights)
-
-    quantizer = xnnpack.XNNPACKQuantizer()
-    config = xnnpack.get_symmetric_quantization_config(is_per_channel=True, is_dynamic=is_dynamic)
-    quantizer.set_global(config).set_filter_function(is_wanted)
+        if not (is_dynamic and "conv" in stage.kind)
+        if not any(recipe.keeps_float(weight.detach()) for weight in stage.weights.values())
+    }
+    narrow = narrow_nodes(module.graph.nodes, stages, lambda _: False)
+    quantizer = _RegionQuantizer(narrow).set_global(_config(is_dynamic))
     observed = prepare_pt2e(module, quantizer)
     # Weights are observed on a run too, so even dynamic int8 needs one.
     samples = [[*map(torch.from_numpy, sample)] for sample in recipe.samples]

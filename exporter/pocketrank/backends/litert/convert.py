@@ -67,10 +67,10 @@ def convert(job: Conversion) -> None:
     if job.path.stat().st_size > LARGE_MODEL_BYTES:
         job.module.to("meta")  # What follows works on the file alone.
         return_memory()
-    if job.precision == "fp16":
+    if job.half:
         from pocketrank.backends.litert.half import store_weights_as_fp16
 
-        store_weights_as_fp16(job.path)
+        store_weights_as_fp16(job.path, job.half)
     if job.sparse:
         from pocketrank.backends.litert.sparse import sparsify
 

@@ -2,11 +2,17 @@
 
 from pathlib import Path
 
+from pocketrank.quantize.recipe import Recipe
 
-def store_weights_as_fp16(path: Path) -> None:
+
+def store_weights_as_fp16(path: Path, recipe: Recipe) -> None:
+    from ai_edge_litert import schema_py_generated as schema
     from ai_edge_quantizer import algorithm_manager, qtyping, quantizer
 
-    tool = quantizer.Quantizer(bytearray(path.read_bytes()))
+    from pocketrank.backends.litert.quantize import float_constants, scope_of
+
+    content = bytearray(path.read_bytes())
+    model, tool = schema.ModelT.InitFromPackedBuf(content), quantizer.Quantizer(content)
     weights = qtyping.TensorQuantizationConfig(16, dtype=qtyping.TensorDataType.FLOAT)
     tool.update_quantization_recipe(
         regex=".*",
@@ -18,4 +24,12 @@ def store_weights_as_fp16(path: Path) -> None:
             explicit_dequantize=True,
         ),
     )
+    for operator in model.subgraphs[0].operators:
+        constants = float_constants(model, operator).values()
+        if any(constant.ndim > 1 and recipe.keeps_float(constant) for constant in constants):
+            tool.update_quantization_recipe(
+                scope_of(model.subgraphs[0], operator),
+                qtyping.TFLOperationName.ALL_SUPPORTED,
+                algorithm_key=algorithm_manager.AlgorithmName.NO_QUANTIZE,
+            )
     path.write_bytes(tool.quantize().quantized_model)

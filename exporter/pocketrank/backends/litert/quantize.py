@@ -13,22 +13,63 @@ from ai_edge_quantizer.algorithms.uniform_quantize import uniform_quantize_tenso
 from ai_edge_quantizer.utils import qsv_utils
 
 from pocketrank.quantize.recipe import Recipe
+from pocketrank.quantize.regions import Role, Step, narrow_steps, roles
 
 Operation = qtyping.TFLOperationName
 _round = uniform_quantize_tensor.uniform_quantize
+_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+_ROLE_OF = roles(
+    stages="CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED BATCH_MATMUL "
+    "EMBEDDING_LOOKUP GATHER GATHER_ND",
+    bridges="ADD SUB MUL CONCATENATION PACK UNPACK SLICE STRIDED_SLICE SPLIT MEAN SUM "
+    "AVERAGE_POOL_2D RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR LEAKY_RELU HARD_SWISH LOGISTIC GELU "
+    "TANH PADV2 MIRROR_PAD STABLEHLO_COMPOSITE",
+    clips="RELU RELU6 MAX_POOL_2D",
+    moves="RESHAPE TRANSPOSE PAD",
+)
+
+
+def scope_of(graph: Any, operator: Any) -> str:
+    """The quantizer knows an operation by the names of its outputs, joined."""
+    return f"^{re.escape(graph.tensors[operator.outputs[0]].name.decode())}(;|$)"
+
+
+def name_of(model: Any, operator: Any) -> str:
+    code = model.operatorCodes[operator.opcodeIndex]
+    return _NAMES[max(code.builtinCode, code.deprecatedBuiltinCode)]
+
+
+def float_constants(model: Any, operator: Any) -> dict[int, Any]:
+    tensors = {index: model.subgraphs[0].tensors[index] for index in operator.inputs if index >= 0}
+    return {
+        index: data.view(np.float32).reshape(tensor.shape)
+        for index, tensor in tensors.items()
+        if tensor.type == schema.TensorType.FLOAT32
+        if (data := model.buffers[tensor.buffer].data) is not None and len(data)
+    }
+
+
+def _step(model: Any, operator: Any, recipe: Recipe) -> Step:
+    name, constants = name_of(model, operator), float_constants(model, operator)
+    role = _ROLE_OF.get(name, Role.FLOAT)
+    weights = [constant for constant in constants.values() if constant.ndim > 1]
+    if role is Role.STAGE and (not weights or any(map(recipe.keeps_float, weights))):
+        role = Role.FLOAT
+    tensors = model.subgraphs[0].tensors
+    floats = [i for i in operator.inputs if i >= 0 and tensors[i].type == schema.TensorType.FLOAT32]
+    return Step(role, [index for index in floats if index not in constants], list(operator.outputs))
 
 
 def _float_scopes(model: Any, recipe: Recipe) -> Iterator[str]:
-    """The quantizer knows an operation by the name of its output."""
     graph = model.subgraphs[0]
+    steps = {operator: _step(model, operator, recipe) for operator in graph.operators}
+    stages = {operator for operator, step in steps.items() if step.role is Role.STAGE}
+    narrow = narrow_steps(steps) if recipe.mode == "static" else stages
     for operator in graph.operators:
-        if len(operator.inputs) < 2:
-            continue
-        weight = graph.tensors[operator.inputs[1]]
-        data = model.buffers[weight.buffer].data
-        if weight.type == schema.TensorType.FLOAT32 and data is not None:  # noqa: SIM102
-            if recipe.keeps_float(data.view(np.float32)):
-                yield f"^{re.escape(graph.tensors[operator.outputs[0]].name.decode())};?$"
+        # Each scope is tried on each operation, so those that it would skip anyway get none.
+        may_round = recipe.mode == "static" or _ROLE_OF.get(name_of(model, operator)) is Role.STAGE
+        if may_round and operator not in narrow:
+            yield scope_of(graph, operator)
 
 
 def _feeds(model: Any, recipe: Recipe) -> dict[str, list[dict[str, Any]]]:
@@ -66,10 +107,10 @@ def quantize(content: bytes, recipe: Recipe) -> bytes:
         tool.add_static_config(".*", Operation.ALL_SUPPORTED, 8, 8)
     else:
         tool.add_dynamic_config(".*", Operation.ALL_SUPPORTED, 8)
+    untouched = algorithm_manager.AlgorithmName.NO_QUANTIZE
     skipped = [(".*", Operation.INPUT), (".*", Operation.OUTPUT)]
     skipped += [(scope, Operation.ALL_SUPPORTED) for scope in _float_scopes(model, recipe)]
     for scope, operation in skipped:
-        untouched = algorithm_manager.AlgorithmName.NO_QUANTIZE
         tool.update_quantization_recipe(scope, operation, algorithm_key=untouched)
     ranges = None
     if tool.need_calibration:

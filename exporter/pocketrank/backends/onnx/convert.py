@@ -26,10 +26,10 @@ def convert(job: Conversion) -> None:
             verbose=False,
         )
     assert program is not None
-    if job.precision == "fp16":
+    if job.half:
         from pocketrank.backends.onnx.half import store_weights_as_fp16
 
-        store_weights_as_fp16(program.model.graph)
+        store_weights_as_fp16(program.model.graph, job.half)
     # The exporter's notes hold stack traces, with the paths of the machine that it ran on.
     passes.ClearMetadataAndDocStringPass()(program.model)
     for value in [*program.model.graph.inputs, *program.model.graph.initializers.values()]:

@@ -10,6 +10,16 @@ from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
 from pocketrank.quantize.recipe import Recipe
+from pocketrank.quantize.regions import Role, Step, narrow_steps, roles
+
+_INT64 = onnx.TensorProto.INT64
+_ROLE_OF = roles(
+    stages="Conv ConvTranspose Gemm MatMul Gather",
+    bridges="Add Sub Mul Concat Slice Split ReduceMean AveragePool GlobalAveragePool Resize "
+    "LeakyRelu HardSwish HardSigmoid Sigmoid Gelu Tanh",
+    clips="Relu Clip MaxPool",
+    moves="Reshape Transpose Flatten Squeeze Unsqueeze Pad",
+)
 
 
 class _Feeds(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -36,11 +46,32 @@ def _store_conv_weights(graph: Any, skipped: list[str]) -> None:
         graph.node.insert(0, helper.make_node("DequantizeLinear", list(parts), [name], axis=0))
 
 
+def _float_nodes(graph: Any, recipe: Recipe) -> list[str]:
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    sizes = {port.name for port in graph.value_info if port.type.tensor_type.elem_type == _INT64}
+    # The exporter does not fold the transpose of a large weight.
+    for node in graph.node:
+        if node.op_type == "Transpose" and node.input[0] in constants:
+            constants[node.output[0]] = constants[node.input[0]]
+
+    def step(node: Any) -> Step:
+        role = _ROLE_OF.get(node.op_type, Role.FLOAT)
+        own = [constants[name] for name in node.input if name in constants]
+        if role is Role.STAGE:
+            weights = [t for t in own if len(t.dims) > 1 and t.data_type == onnx.TensorProto.FLOAT]
+            is_kept = any(recipe.keeps_float(numpy_helper.to_array(t)) for t in weights)
+            role = Role.FLOAT if is_kept or not weights else role
+        inputs = [name for name in node.input if name and not (name in constants or name in sizes)]
+        return Step(role, inputs, list(node.output))
+
+    steps = {node.name: step(node) for node in graph.node}
+    narrow = narrow_steps(steps)
+    return [name for name in steps if name not in narrow]
+
+
 def quantize(content: bytes, recipe: Recipe) -> bytes:
     model = onnx.load_from_string(content)
-    weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-    kept = {name for name, weight in weights.items() if recipe.keeps_float(weight)}
-    skipped = [node.name for node in model.graph.node if kept.intersection(node.input)]
+    skipped = _float_nodes(model.graph, recipe)
     options = {"per_channel": True, "weight_type": quantization.QuantType.QInt8}
     with TemporaryDirectory(prefix="pocketrank-") as folder:
         source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
