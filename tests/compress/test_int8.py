@@ -74,7 +74,9 @@ def test_a_sensitive_stage_stays_float_in_a_dynamic_model(tmp_path):
     model = nn.Sequential(cancelling(nn.Linear(9, 64)), nn.ReLU(), LowRankLinear(64, 1024, 48))
     rows = twinned(torch.randn(40, 9))
     options = {"calibration": [rows], "max_drop": 3, "tune": False}
-    bundle = pocketrank.export(model, rows[:1], tmp_path, RUNTIMES, "int8", "size", False, **options)
+    bundle = pocketrank.export(
+        model, rows[:1], tmp_path, RUNTIMES, "int8", "size", False, **options
+    )
     for file in bundle.manifest.files:
         assert "Dynamic" in file.notes[0]
         assert "1 of 3 stages stay float for accuracy (weights 64x9)" in file.notes[1]

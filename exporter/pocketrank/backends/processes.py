@@ -48,9 +48,11 @@ def new_log() -> Path:
 
 
 def _root_cause(error: BaseException) -> str:
+    """Its first line, whole. The rest, and all of a line that dumps a graph, is in the log."""
     while error.__cause__:
         error = error.__cause__
-    return " ".join(str(error).split())[:300] or type(error).__name__
+    line = (str(error).strip().splitlines() or [""])[0]
+    return line if 0 < len(line) <= 400 else f"The converter failed with {type(error).__name__}."
 
 
 def full_disk_behind(error: BaseException | None) -> OSError | None:

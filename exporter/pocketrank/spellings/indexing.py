@@ -1,6 +1,6 @@
 """Ordering and indexing, from comparisons and from `topk`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -60,6 +60,15 @@ def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: floa
     return x + (source.movedim(dim, -1) @ targets * alpha).movedim(-1, dim)
 
 
+def repeat(x: Tensor, counts: Sequence[int]) -> Any:
+    """For images, whose axes a converter reorders without reordering the counts."""
+    if x.ndim != 4 or len(counts) > 4 or not all(isinstance(count, int) for count in counts):
+        return NotImplemented
+    for dim, count in enumerate(counts, -len(counts)):
+        x = torch.cat([x] * count, dim)
+    return x
+
+
 # These take a `topk` of the backend's own.
 ORDERINGS: dict[str, Callable[..., Any]] = {
     "sort": sort,
@@ -69,6 +78,8 @@ ORDERINGS: dict[str, Callable[..., Any]] = {
 }
 SPELLINGS = ORDERINGS | {
     "bucketize": bucketize,
+    "repeat": repeat,
+    "tile": repeat,
     "one_hot": one_hot,
     "scatter_add": scatter_add,
     "index_add": index_add,
