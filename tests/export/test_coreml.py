@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 import pocketrank
-from checks import assert_close, contents, run_files
+from checks import assert_close, contents, run_file, run_files
 from coreml_formulas import FORMULAS, Formulas, input_sets
 from pocketrank.nn import TTEmbedding
 
@@ -79,6 +79,7 @@ BEYOND_HALF = {
     "rms norm": lambda x, ids: x * (x.pow(2).mean(-1, keepdim=True) + 1e-6).rsqrt(),
     "unit vectors": lambda x, ids: x / (x.norm(dim=-1, keepdim=True) + 1e-8),
     "log": lambda x, ids: (x * x + 1e-8).log(),
+    "faint norm": lambda x, ids: functional.layer_norm(x * 3e-4, (16,), eps=1e-12),
     "hidden zeros": lambda x, ids: functional.normalize((x - 7).relu() * (x < 7.01)),
     "masked logits": lambda x, ids: (x @ WEIGHT.T).masked_fill(torch.arange(64) == 3, -1e9),
     "ids as floats": lambda x, ids: TABLE[(ids.flip(1) + 1).long()],
@@ -95,8 +96,9 @@ def test_fp16_keeps_in_fp32_what_does_not_fit(tmp_path):
     bundle = exported(model, inputs(1), tmp_path, precision="fp16")
     sets = [inputs(scale) for scale in (0, 1e-4, 1, 300)]
     assert_each_matches(bundle, model, sets, BEYOND_HALF, 1e-2)
-    logits = run_files("coreml", bundle.file("coreml"), [sets[2]])[0][4]
-    assert_close(logits[:, 4:], model(*sets[2])[4][:, 4:], 1e-2)
+    place = list(BEYOND_HALF).index("masked logits")
+    logits = run_file("coreml", bundle.file("coreml"), sets[2])[place]
+    assert_close(logits[:, 4:], model(*sets[2])[place][:, 4:], 1e-2)
 
 
 def test_an_ordinary_network_stays_in_fp16(tmp_path):

@@ -21,6 +21,7 @@ from pocketrank.backends.coreml.ops import kernel_of
 # Half of fp16's largest number, which leaves room for the rounding of earlier ops.
 LARGEST = 2.0**15
 SMALLEST = torch.finfo(torch.float16).smallest_normal
+SMALLEST_SUBNORMAL = 2.0**-24
 # Rounding costs an ordinary op about 3e-4.
 MAX_OP_ERROR = 3e-3
 MAX_PROBES = 24
@@ -71,6 +72,8 @@ def _is_touchy(op: Any, values: Values) -> bool:
     if op.op_type in STEADY or _has_weights(op):
         return False
     operands = {one: _rounded(values[one]) for one in op.get_flattened_inputs() if one in values}
+    if op.op_type in NORMS:
+        operands[op.epsilon] = operands[op.epsilon].clamp(min=SMALLEST_SUBNORMAL)
     for variable, result in zip(op.outputs, kernel_of(op)(operands), strict=True):
         exact = values[variable].float()
         error = torch.where(exact.isfinite(), _rounded(result).float() - exact, 0)
@@ -117,7 +120,7 @@ class _Survey:
         self.out_of_range: set[Any] = set()
         self.touchy: set[Any] = set()
         self.peaks: dict[Any, float] = {}
-        self.is_example = True
+        self.is_first = True
 
     def __call__(self, op: Any, values: Values) -> None:
         operands, results = _floats(op.get_flattened_inputs()), _floats(op.outputs)
@@ -127,8 +130,8 @@ class _Survey:
             if variable in results or variable.op is None or variable not in self.peaks:
                 self.peaks[variable] = _peak(values[variable])
         peaks = [self.peaks[variable] for variable in operands + results]
-        # Any value fades on some input, such as a closed gate's. It must not on the example.
-        fades = self.is_example and any(
+        # Any value fades on some probe, as behind a closed gate. The first is an ordinary one.
+        fades = self.is_first and any(
             0 < self.peaks[one] < SMALLEST for one in operands + results if one.val is None
         )
         if max(peaks) > LARGEST or fades:
@@ -144,7 +147,7 @@ def _float_ops(function: Any, probes: Sequence[Sequence[Tensor]]) -> set[Any]:
         program = Block(function, survey)
         for probe in probes[:MAX_PROBES]:
             program.run(probe)
-            survey.is_example = False
+            survey.is_first = False
     ops = list(_all_ops(function))
     guards = {op for op in ops if op.op_type not in NORMS and _has_extreme_number(op)}
     exact = _reached(survey.touchy | set(filter(_is_exact, ops)), _makers)

@@ -24,7 +24,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
 # Kernels take these as tensors, and every other parameter as a number, list or string.
 OPERANDS = {
     *("x", "y", "a", "b", "cond", "values", "data", "indices", "updates", "ref_tensor", "value"),
-    *("weight", "bias", "alpha", "beta", "gamma", "mean", "variance", "coordinates"),
+    *("weight", "bias", "alpha", "beta", "gamma", "mean", "variance", "epsilon", "coordinates"),
     *("initial_h", "initial_c", "weight_ih", "weight_hh"),
     *("weight_ih_back", "weight_hh_back", "bias_back"),
 }

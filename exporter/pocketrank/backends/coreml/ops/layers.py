@@ -27,7 +27,7 @@ def _matmul(x: Tensor, y: Tensor, transpose_x: bool, transpose_y: bool) -> Tenso
 
 def _layer_norm(
     x: Tensor,
-    epsilon: float,
+    epsilon: Tensor,
     axes: list[int] | None = None,
     gamma: Tensor | None = None,
     beta: Tensor | None = None,
@@ -36,7 +36,7 @@ def _layer_norm(
     last = list(range(-len(axes), 0))
     shape = [x.shape[axis] for axis in axes]
     scale, shift = (part if part is None else part.reshape(shape) for part in (gamma, beta))
-    normalized = functional.layer_norm(x.movedim(axes, last), shape, scale, shift, epsilon)
+    normalized = functional.layer_norm(x.movedim(axes, last), shape, scale, shift, float(epsilon))
     return normalized.movedim(last, axes)
 
 
@@ -76,11 +76,11 @@ def _lstm(
 
 KERNELS: dict[str, Callable[..., Any]] = {
     "batch_norm": lambda x, mean, variance, epsilon, gamma=None, beta=None: torch.batch_norm(
-        x, gamma, beta, mean, variance, False, 0, epsilon, False
+        x, gamma, beta, mean, variance, False, 0, float(epsilon), False
     ),
     "einsum": lambda values, equation: torch.einsum(equation, *values),
     "instance_norm": lambda x, epsilon, gamma=None, beta=None: torch.group_norm(
-        x, x.shape[1], gamma, beta, epsilon
+        x, x.shape[1], gamma, beta, float(epsilon)
     ),
     "l2_norm": lambda x, epsilon: x / (x.square().sum((-3, -2, -1), True) + epsilon).sqrt(),
     "layer_norm": _layer_norm,
