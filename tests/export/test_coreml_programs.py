@@ -105,7 +105,7 @@ SPOILED = {
         x=mb.mul(x=x, y=CHANNELS), y=CHANNELS
     ),
     "common::fuse_matmul_weight_bias": lambda x: mb.sub(x=X[0, 0, 0], y=mb.matmul(x=x, y=X[0, 1])),
-    "common::fuse_reduce_mean": lambda x: mb.mul(x=mb.reduce_sum(x=x, axes=[1, 2, 3]), y=0.031258),
+    "common::fuse_reduce_mean": lambda x: mb.real_div(x=mb.reduce_sum(x=x, axes=[3]), y=4.005),
     "common::use_reflection_padding": lambda x: mb.concat(
         values=[column(x, 1, -1), x, column(x, 2, -1)], axis=3
     ),

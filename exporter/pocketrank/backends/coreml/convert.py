@@ -7,8 +7,16 @@ from unittest.mock import patch
 
 from pocketrank.backends.base import Conversion
 
-# coremltools imports each of these if it can, which takes seconds and serves no PyTorch model.
-UNNEEDED = ("sklearn", "tensorflow", "transformers", "xgboost")
+# coremltools imports each of these if it can, which takes seconds and serves nothing here.
+UNNEEDED = (
+    "executorch",
+    "sklearn",
+    "tensorflow",
+    "torchao",
+    "torchvision",
+    "transformers",
+    "xgboost",
+)
 
 
 def load() -> None:

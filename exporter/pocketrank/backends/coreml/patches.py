@@ -17,7 +17,7 @@ WRONG_PASSES = {
     "common::divide_to_multiply": "makes 41 / 41 less than 1, which `floor` turns into 0",
     "common::fuse_elementwise_to_batchnorm": "adds an epsilon, and loses broadcasting",
     "common::fuse_matmul_weight_bias": "turns `b - x @ w` into `x @ w - b`",
-    "common::fuse_reduce_mean": "takes a sum times any small factor for a mean",
+    "common::fuse_reduce_mean": "takes `sum / (count + 0.005)` for a mean",
     "common::use_reflection_padding": "takes other slices for a mirrored border",
     "mil_backend::fuse_pow2_sqrt": "turns `sqrt(x ** 2)` into `x`",
 }
