@@ -11,12 +11,12 @@ from torch._decomp import decomposition_table
 from torch.fx import GraphModule
 
 from pocketrank.graph.replace import Spelling, replace_ops
-from pocketrank.spellings import attention, elementwise, indexing, layers, resizing, scans
+from pocketrank.spellings import attention, elementwise, indexing, layers, norms, resizing, scans
 
 aten = torch.ops.aten
 SPELLINGS: dict[str, Spelling] = {
     name: spelling
-    for family in (attention, elementwise, indexing, layers, resizing, scans)
+    for family in (attention, elementwise, indexing, layers, norms, resizing, scans)
     for name, spelling in family.SPELLINGS.items()
 }
 # Converters lack these, or drop the antialiasing without a word.

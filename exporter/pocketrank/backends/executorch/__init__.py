@@ -7,7 +7,7 @@ from pocketrank.plan.cost import XNNPACK
 
 RESPELLED = (
     # Wrong on some inputs.
-    *("gelu", "remainder", "upsample_bilinear2d"),
+    *("gelu", "remainder", "upsample_bilinear2d", "group_norm", "instance_norm"),
     # Missing.
     *("erfc", "var_mean", "std_mean", "round", "bucketize", "prelu"),
     *("adaptive_max_pool2d", "conv3d", "avg_pool3d", "col2im"),
