@@ -23,7 +23,7 @@ from pocketrank.verify.cases import DYNAMIC_BATCHES, REAL
 from pocketrank.verify.scales import is_discrete
 
 # The multiply-adds that one pass over each kind of samples may take, and the output values held.
-_FITTING_WORK, _SIMULATING_WORK, _JUDGING_WORK, _HELD_VALUES = 1.2e11, 3e10, 1.5e12, 2**23
+_FITTING_WORK, _SIMULATING_WORK, _JUDGING_WORK, _HELD_VALUES = 5e11, 3e10, 1e12, 2**23
 _MOST_SIMULATED, _STUDIED = 64, 8
 _FEW_SAMPLES, _HEADROOM = 32, 4
 

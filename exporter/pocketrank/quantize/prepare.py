@@ -10,10 +10,13 @@ from pocketrank.quantize.fold import fold_norms, separate_biases
 from pocketrank.quantize.ranges import measure_ranges
 from pocketrank.quantize.recipe import Mode
 from pocketrank.quantize.rounding import fitted_weights
+from pocketrank.quantize.samples import affordable
 from pocketrank.quantize.schemes import Scheme
 from pocketrank.quantize.simulation import Simulation
 from pocketrank.quantize.stages import Samples, aten
 
+# The multiply-adds that may go into finding each channel's scale.
+_EQUALISING_WORK = 6e10
 _ATTENTION = (aten.scaled_dot_product_attention.default, aten.softmax.int, aten.layer_norm.default)
 
 
@@ -32,7 +35,9 @@ def prepare(lowered: GraphModule, scheme: Scheme, samples: Samples) -> Simulatio
     if scheme.mode == "half":
         return Simulation(module, scheme, measure_ranges(module, samples))
     separate_biases(module)
-    equalise(module, measure_ranges(module, samples), scheme.mode, scheme.folds_scales)
+    first = measure_ranges(module, samples[:1])
+    studied = affordable(samples, sum(first.work.values()), _EQUALISING_WORK, least=16)
+    equalise(module, measure_ranges(module, studied), scheme.mode, scheme.folds_scales)
     if scheme.mode == "dynamic":  # It has no use for ranges, and one input shows the work.
         return Simulation(module, scheme, measure_ranges(module, samples[:1]))
     return Simulation(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -42,6 +43,8 @@ class Ranges:
     channels: dict[tuple[Node, int], Span] = field(default_factory=dict)
     # The largest magnitude on the first input alone.
     first_peak: dict[Node, float] = field(default_factory=dict)
+    # The inputs, by number, on which each value was lowest and highest.
+    extremes: dict[tuple[Node, bool], int] = field(default_factory=dict)
     # Multiply-adds for one input.
     work: dict[Node, int] = field(default_factory=dict)
 
@@ -63,13 +66,16 @@ def measure_ranges(module: GraphModule, samples: Samples) -> Ranges:
         for node in (stage.source, stage.node) if stage.is_affine else ():
             axes[node].add(stage.channel_axis)
 
-    def watch(node: Node, value: Any) -> Any:
+    def watch(number: int, node: Node, value: Any) -> Any:
         if node in stages:
             ranges.work.setdefault(node, _work(stages[node], value))
         if not is_real(value) or (node.op == "get_attr" and node in ranges.whole):
             return value
         span = Span(*value.aminmax())
-        ranges.whole[node] = _widened(ranges.whole.get(node), span.low, span.high)
+        whole = ranges.whole[node] = _widened(ranges.whole.get(node), span.low, span.high)
+        for is_high, is_record in enumerate((span.low == whole.low, span.high == whole.high)):
+            if is_record:
+                ranges.extremes[node, bool(is_high)] = number
         ranges.first_peak.setdefault(node, float(span.peak))
         for axis in axes.get(node, ()):
             rows = value.movedim(axis, 0).reshape(value.shape[axis], -1)
@@ -77,6 +83,6 @@ def measure_ranges(module: GraphModule, samples: Samples) -> Ranges:
             ranges.channels[node, axis] = _widened(known, rows.amin(1), rows.amax(1))
         return value
 
-    for sample in samples:
-        run_watching(module, sample, watch)
+    for number, sample in enumerate(samples):
+        run_watching(module, sample, partial(watch, number))
     return ranges

@@ -97,6 +97,7 @@ class Simulation:
     def for_quantizer(
         self, kept: Collection[Stage], samples: Samples = ()
     ) -> tuple[GraphModule, Recipe]:
+        """`samples` are those that the ranges were measured on."""
         names = {name for stage in self.narrowed(kept) for name in stage.weights}
         module = copy.deepcopy(self.module) if self.fitted_weights else self.module
         for name in names & self.fitted_weights.keys():
@@ -106,8 +107,9 @@ class Simulation:
             [Fingerprint.of(module.get_buffer(name)) for name in among]
             for among in (every - names, names)
         )
-        is_static = self.scheme.mode == "static"
-        arrays = [[part.numpy() for part in sample] for sample in samples if is_static]
+        # The quantizer finds the same ranges from the few samples that set them.
+        telling = set(self.ranges.extremes.values()) if self.scheme.mode == "static" else set()
+        arrays = [[part.numpy() for part in samples[number]] for number in sorted(telling)]
         return module, Recipe(self.scheme.mode, arrays, floats, narrows)
 
     @cached_property
