@@ -10,6 +10,7 @@ import pocketrank
 from checks import assert_close
 from pocketbench.errors import PocketError
 from pocketrank.bundle.running import run_file
+from pocketrank.quantize.drop import estimated_drop
 from pocketrank.quantize.prepare import prepare
 from pocketrank.quantize.regions import Role, Step, narrow_steps
 from pocketrank.quantize.schemes import DYNAMIC_INT8, STATIC_INT8
@@ -114,6 +115,34 @@ def test_scores_beside_boxes_keep_their_own_scale(tmp_path):
         assert file.error > 2e-3  # Its convs really are int8.
 
 
+class SpeechEncoder(nn.Module):
+    """Shaped like Whisper's, with the outlier channels that trained transformers have."""
+
+    def __init__(self):
+        super().__init__()
+        self.front = nn.Sequential(nn.Conv1d(20, 64, 3, padding=1), nn.GELU())
+        self.layer = nn.TransformerEncoderLayer(64, 2, 512, batch_first=True, norm_first=True)
+        self.layer.norm2.weight.data[:2] = 200
+        self.layer.linear1.weight.data[:, :2] /= 200
+        self.layer.linear2.weight.data *= 10
+
+    def forward(self, spectrogram):
+        return self.layer(self.front(spectrogram).transpose(1, 2))
+
+
+def test_a_speech_encoder_holds_on_spectrograms_though_its_example_is_noise(tmp_path):
+    model, noise = SpeechEncoder().eval(), torch.randn(1, 20, 12)
+    spectrograms = (0.2 * torch.randn(40, 20, 12).cumsum(1)).clamp(min=-0.6)
+    spectrograms[:, :, 8:] = -0.6  # Padding.
+    bundle = pocketrank.export(
+        model, noise, tmp_path, RUNTIMES, "int8", calibration=[spectrograms[:32]], **QUICK
+    )
+    for file in bundle.manifest.files:
+        unseen = spectrograms[32:]
+        assert_close(outputs_of(bundle, file.format, unseen), model(unseen), 0.03)
+        assert file.bytes < 0.5 * sum(parameter.nbytes for parameter in model.parameters())
+
+
 def test_a_larger_allowed_drop_keeps_more_in_int8(tmp_path):
     """The two classes differ by so little that rounding changes answers, but hardly the logits."""
     model, rows = nn.Sequential(nn.Linear(32, 2)), torch.randn(400, 32)
@@ -158,6 +187,15 @@ def test_an_agreeing_argmax_excuses_nothing(noise):
     }
     for name, (expected, error) in outputs.items():
         assert (excess(expected + 2 * error, expected) > 1) == (noise == 0.1), name
+
+
+def test_near_ties_count_for_less_than_clear_answers_however_unsure_the_model():
+    leads = torch.cat([torch.full((10,), 0.01), torch.ones(90)])
+    dense = 1e-3 * torch.stack([leads, 0 * leads], 1)
+    tied, clear = dense.clone(), dense.clone()
+    tied[:10], clear[-10:] = -dense[:10], -dense[-10:]
+    assert estimated_drop(tied, dense) == pytest.approx(0.2)
+    assert estimated_drop(clear, dense) == pytest.approx(2)
 
 
 def test_scores_and_labels_have_limits_of_their_own():

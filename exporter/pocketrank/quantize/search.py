@@ -39,7 +39,7 @@ def repaired(
 
     predicted = cache(lambda count: predict(kept(count)))
     aim, count = _AIM, 0
-    for _ in range(_ATTEMPTS):
+    for number in range(_ATTEMPTS):
         if count or predicted(0) > aim:
             counts = range(len(free))
             count = bisect_left(counts, True, max(1, count), key=lambda n: predicted(n) <= aim)
@@ -49,6 +49,6 @@ def repaired(
         excess, result = attempt(kept(count))
         if excess <= 1:
             return result
-        # The file shows how much too hopeful the simulation is.
-        aim, count = _AIM * predicted(count) / excess, count + 1
+        # The file shows how much too hopeful the simulation is. A first miss may be partly luck.
+        aim, count = _AIM * predicted(count) / excess ** (1 if number else 0.5), count + 1
     return None
