@@ -115,3 +115,16 @@ def test_an_ordinary_network_stays_in_fp16(tmp_path):
     bundle = exported(model, (torch.randn(1, 3, 10, 10),), tmp_path, precision="fp16")
     ops = [op.name for op in contents(bundle, bundle.manifest.files[0]).ops]
     assert [place for place, name in enumerate(ops) if name == "cast"] == [0, len(ops) - 1]
+
+
+def test_an_image_of_bytes(tmp_path):
+    def image():
+        return (torch.randint(256, (1, 3, 4, 4), dtype=torch.uint8),)
+
+    formulas = {
+        "scaled": lambda x: x / 255,
+        "wrapped": lambda x: x + x.flip(1),
+        "bright": lambda x: (x > 127) * x.permute(0, 1, 3, 2).float(),
+    }
+    bundle = exported(Formulas(formulas), image(), tmp_path)
+    assert_each_matches(bundle, Formulas(formulas), [image()], formulas)

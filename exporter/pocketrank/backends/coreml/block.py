@@ -32,7 +32,11 @@ DTYPES = {
 
 
 def _as_declared(value: Any, variable: Any) -> Tensor:
-    tensor = value if isinstance(value, Tensor) else torch.from_numpy(np.require(value, None, "CW"))
+    tensor = (
+        value
+        if isinstance(value, Tensor)
+        else torch.from_numpy(np.require(value, None, ["C", "W"]))
+    )
     tensor = tensor.to(DTYPES[variable.dtype])
     if tensor.is_floating_point():
         return tensor.float()

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from coremltools.converters.mil import Builder
-from coremltools.converters.mil.frontend.torch import ops
+from coremltools.converters.mil.frontend.torch import ops, utils
 from coremltools.converters.mil.mil import Var, types
 from coremltools.converters.mil.mil.passes import helper, pass_pipeline
 from coremltools.converters.mil.mil.passes.defs import optimize_conv, optimize_linear
@@ -97,9 +97,15 @@ def _keep_traced_types() -> None:
     ops._TORCH_OPS_REGISTRY.get_func = find_conforming
 
 
+def _take_bytes() -> None:
+    """It fails on an input of bytes, such as an image. Core ML takes integers as int32."""
+    utils.TORCH_DTYPE_TO_MIL_DTYPE.update(dict.fromkeys((torch.uint8, torch.int8), types.int32))
+
+
 @cache
 def apply_patches() -> None:
     _drop_wrong_passes()
     _compare_constants_closely()
     _guard_folding()
     _keep_traced_types()
+    _take_bytes()

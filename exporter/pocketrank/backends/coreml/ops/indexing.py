@@ -71,7 +71,7 @@ def _gather(x: Tensor, indices: Tensor, axis: int, batch_dims: int, **_: bool) -
     if batch_dims:
         rows = zip(x, indices, strict=True)
         return torch.stack([_gather(*row, axis - 1, batch_dims - 1) for row in rows])
-    return x[(*[slice(None)] * axis, indices)]
+    return torch.ops.aten.index(x, [*[None] * axis, indices])
 
 
 def _gather_nd(x: Tensor, indices: Tensor, batch_dims: int, **_: bool) -> Tensor:

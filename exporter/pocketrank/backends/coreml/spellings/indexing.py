@@ -25,7 +25,7 @@ def _as_strided(
 def _unfold(x: Tensor, dimension: int, size: int, step: int) -> Tensor:
     axis = dimension % x.dim()
     places = torch.arange(0, x.shape[axis] - size + 1, step)[:, None] + torch.arange(size)
-    return x[(*[slice(None)] * axis, places)].movedim(axis + 1, -1)
+    return aten.index(x, [*[None] * axis, places]).movedim(axis + 1, -1)
 
 
 def _diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
