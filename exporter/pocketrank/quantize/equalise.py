@@ -147,7 +147,7 @@ def _leads_to_stage(node: Node, stages: dict[Node, Stage], narrow: set[Node]) ->
 def _follows_stage(node: Node, stages: dict[Node, Stage], narrow: set[Node]) -> bool:
     """Then it has been rounded already."""
     while node in narrow and node not in stages:
-        node = operands(node)[0]
+        node = (operands(node) or node.all_input_nodes)[0]
     return node in narrow
 
 

@@ -30,7 +30,7 @@ def _patches(stage: Stage, images: Tensor) -> Tensor:
     """Strides and dilations are left out: neighbours are much alike at any of them."""
     kernel = stage.weight.shape[2:]
     images = images.reshape(-1, *images.shape[-3:])
-    patches = functional.unfold(images, kernel, padding=[size // 2 for size in kernel])
+    patches = functional.unfold(images, kernel, padding=tuple(size // 2 for size in kernel))
     return patches.movedim(1, -1).flatten(0, -2)
 
 

@@ -1,7 +1,7 @@
 """The operations of a lowered graph that hold weights, and the values that flow through them."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -114,7 +114,7 @@ def operands(node: Node) -> list[Node]:
 
 
 def narrow_nodes(
-    nodes: Collection[Node], stages: Collection[Node], is_barred: Callable[[Node], bool]
+    nodes: Iterable[Node], stages: Collection[Node], is_barred: Callable[[Node], bool]
 ) -> set[Node]:
     """The `stages`, and the operations between them that are not barred."""
 
