@@ -39,6 +39,19 @@ class Port(StoredTensor):
     scales: StoredTensor | None = None
 
 
+class GpuFit(BaseModel):
+    """Whether LiteRT's GPU compiler takes the whole file and computes it right, and if not, why."""
+
+    suits: bool
+    reason: str | None = None
+
+
+class StoredFile(BaseModel):
+    path: str
+    sha256: str
+    bytes: int
+
+
 class ModelFile(BaseModel):
     """`inputs` and `outputs` are as the file declares them, which can differ from the ports."""
 
@@ -62,6 +75,10 @@ class ModelFile(BaseModel):
     estimated_drop: float | None = None
     delegated_share: float | None
     undelegated_ops: dict[str, int] = Field(default_factory=dict)
+    # For LiteRT only.
+    gpu: GpuFit | None = None
+    # For ONNX with int8 convs: the same model in the form that the XNNPACK provider takes.
+    xnnpack: StoredFile | None = None
     notes: list[str] = Field(default_factory=list)
 
 
@@ -140,9 +157,10 @@ class Manifest(BaseModel):
     versions: dict[str, str]
     notes: list[str] = Field(default_factory=list)
 
-    def members(self) -> list[StoredTensor | ModelFile]:
+    def members(self) -> list[StoredTensor | StoredFile | ModelFile]:
         ports = [*self.inputs, *self.outputs, *self.dense_outputs]
-        return [*ports, *(port.scales for port in ports if port.scales), *self.files]
+        scales = [port.scales for port in ports if port.scales]
+        return [*ports, *scales, *self.files, *(f.xnnpack for f in self.files if f.xnnpack)]
 
     def file(self, format_name: str, role: Role = "model") -> ModelFile | None:
         return next((f for f in self.files if (f.format, f.role) == (format_name, role)), None)
