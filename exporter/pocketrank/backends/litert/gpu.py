@@ -62,12 +62,6 @@ class Operand:
     def has_dynamic_batch(self) -> bool:
         return self.tensor.shapeSignature is not None and -1 in self.tensor.shapeSignature
 
-    @property
-    def is_infinite_scalar(self) -> bool:
-        is_scalar = self.data is not None and len(self.data) == 4
-        is_float = self.tensor.type == _TYPES.FLOAT32
-        return is_scalar and is_float and not np.isfinite(self.values(np.float32)[0])
-
     def values(self, dtype: Any) -> Any:
         return np.frombuffer(self.data, dtype)
 
@@ -78,6 +72,14 @@ class Step:
     operator: Any
     inputs: list[Operand]
     outputs: list[Operand]
+
+    @property
+    def filler(self) -> float | None:
+        """The float that it pads with, if it is such an operation."""
+        last = self.inputs[-1] if self.name == "PADV2" else None
+        if last is None or last.data is None or last.tensor.type != _TYPES.FLOAT32:
+            return None
+        return float(last.values(np.float32)[0])
 
     @property
     def flattens_in_int8(self) -> bool:
@@ -118,16 +120,25 @@ def _is_refused(step: Step) -> bool:
             return len(last.shape) != 1 or last.tensor.type != _TYPES.INT32
         case "FULLY_CONNECTED" | "CONV_2D" | "BATCH_MATMUL":
             return first.data is not None
-    return False
+        case "DEQUANTIZE":
+            return False
+    computed = [x for x in step.inputs if x.data is None]
+    return not computed or (len(computed) > 1 and any(not x.shape for x in computed))
 
 
 def _is_miscomputed(step: Step) -> bool:
-    if step.name in _PADS and len(step.inputs[0].shape) == 3:
-        return True
+    """The compiler takes these without complaint."""
+    shape = step.inputs[0].shape
+    if step.name in _PADS and len(shape) == 3:
+        return bool(shape[0] > 1 or step.outputs[0].shape[0] > 1)
+    if step.name == "SOFTMAX":
+        return len(shape) == 1
+    if step.name == "CUMSUM" and (axis := step.inputs[1]).data is not None:
+        return bool(axis.values(np.int32)[0] % len(shape) == 0 and shape[0] > 1)
     return step.flattens_in_int8
 
 
-def _obstacle(step: Step, halves: set[int]) -> str | None:
+def _obstacle(step: Step) -> str | None:
     operands = step.inputs + step.outputs
     computed = {x.tensor.type for x in step.inputs if x.data is None}
     if step.name not in _KNOWN:
@@ -140,21 +151,18 @@ def _obstacle(step: Step, halves: set[int]) -> str | None:
         return f"the GPU has no {step.name} of integers"
     if step.name in ("SLICE", "STRIDED_SLICE") and step.inputs[0].has_dynamic_batch:
         return _FIXED_BATCH
-    if step.name == "EMBEDDING_LOOKUP" and step.operator.inputs[1] in halves:
-        return "the GPU reads no fp16 embedding table (export in fp32 or int8)"
     if _is_refused(step):
         return f"the GPU has no {step.name} of this form"
-    if any(x.is_infinite_scalar for x in step.inputs):
-        return f"the GPU's {step.name} takes no infinite constant"
+    if step.filler and not np.isfinite(step.filler):
+        return "the GPU cannot pad with infinity"
     if _is_miscomputed(step):
         return f"the GPU's {step.name} is wrong for the shape {step.inputs[0].shape}"
     return None
 
 
 def gpu_fit(path: Path) -> GpuFit:
-    steps = list(steps_of(flatbuffer_utils.read_model(str(path))))
-    halves = {step.operator.outputs[0] for step in steps if step.name == "DEQUANTIZE"}
-    causes = [*filter(None, dict.fromkeys(_obstacle(step, halves) for step in steps))]
+    steps = steps_of(flatbuffer_utils.read_model(str(path)))
+    causes = [*filter(None, dict.fromkeys(map(_obstacle, steps)))]
     if not causes:
         return GpuFit(suits=True)
     return GpuFit(suits=False, reason=f"Not for the GPU: {'; '.join(causes[:MAX_CAUSES])}.")

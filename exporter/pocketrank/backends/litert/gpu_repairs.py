@@ -1,4 +1,4 @@
-"""Rewrites what the GPU would get wrong in common models. The CPU's results stay the same."""
+"""Rewrites what the GPU would refuse or get wrong in common models. The CPU's results stay the same."""
 
 from copy import copy
 from pathlib import Path
@@ -23,6 +23,11 @@ def _add_constant(model: Any, values: Any, kind: int) -> int:
     return _add_tensor(model, schema.TensorT(list(values.shape), kind, len(model.buffers) - 1))
 
 
+def _add_code(model: Any, code: int) -> int:
+    model.operatorCodes.append(schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code))
+    return len(model.operatorCodes) - 1
+
+
 def _pad_with_lowest(model: Any, step: Step) -> None:
     """A max pool never gives less than the lowest finite float, so that does as well as -inf."""
     lowest = np.array(np.finfo(np.float32).min)
@@ -35,24 +40,33 @@ def _flatten_first(model: Any, step: Step) -> None:
     flat.shapeSignature = [-1, width] if step.inputs[0].has_dynamic_batch else None
     sizes = _add_constant(model, np.array([-1, width], np.int32), schema.TensorType.INT32)
     source, step.operator.inputs[0] = step.operator.inputs[0], _add_tensor(model, flat)
-    code, operators = schema.BuiltinOperator.RESHAPE, model.subgraphs[0].operators
-    model.operatorCodes.append(schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code))
-    reshape = schema.OperatorT(len(model.operatorCodes) - 1, [source, sizes], step.operator.inputs[:1])
+    code, operators = _add_code(model, schema.BuiltinOperator.RESHAPE), model.subgraphs[0].operators
+    reshape = schema.OperatorT(code, [source, sizes], step.operator.inputs[:1])
     operators.insert(operators.index(step.operator), reshape)
+
+
+def _look_up_by_gather(model: Any, step: Step) -> None:
+    """The GPU's own lookup reads no fp16 table."""
+    operator = step.operator
+    operator.opcodeIndex = _add_code(model, schema.BuiltinOperator.GATHER)
+    operator.inputs = operator.inputs[::-1]
+    operator.builtinOptionsType = schema.BuiltinOptions.GatherOptions
+    operator.builtinOptions = schema.GatherOptionsT()
 
 
 def repair_for_gpu(path: Path) -> None:
     model = flatbuffer_utils.read_model(str(path))
-    steps, graph = list(steps_of(model)), model.subgraphs[0]
-    seen = {i for step in steps if step.name != "MAX_POOL_2D" for i in step.operator.inputs}
-    seen.update(graph.outputs)
-    tensors_before = len(graph.tensors)
+    steps = list(steps_of(model))
+    unpooled = {i for step in steps if step.name != "MAX_POOL_2D" for i in step.operator.inputs}
+    unpooled.update(model.subgraphs[0].outputs)
+    widened = {step.operator.outputs[0] for step in steps if step.name == "DEQUANTIZE"}
+    repairs = [(_flatten_first, step) for step in steps if step.flattens_in_int8]
     for step in steps:
-        if step.flattens_in_int8:
-            _flatten_first(model, step)
-        elif step.name == "PADV2" and step.operator.outputs[0] not in seen:
-            filler = step.inputs[2]
-            if filler.is_infinite_scalar and filler.values(np.float32)[0] < 0:
-                _pad_with_lowest(model, step)
-    if len(graph.tensors) > tensors_before:
+        if step.filler == -np.inf and step.operator.outputs[0] not in unpooled:
+            repairs.append((_pad_with_lowest, step))
+        if step.name == "EMBEDDING_LOOKUP" and step.operator.inputs[1] in widened:
+            repairs.append((_look_up_by_gather, step))
+    for repair, step in repairs:
+        repair(model, step)
+    if repairs:
         flatbuffer_utils.write_model(model, str(path))
