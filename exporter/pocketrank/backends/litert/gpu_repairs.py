@@ -1,4 +1,4 @@
-"""Rewrites what the GPU would refuse or get wrong in common models. The CPU's results stay the same."""
+"""Rewrites what the GPU would refuse or get wrong. The CPU's results stay the same."""
 
 from copy import copy
 from pathlib import Path

@@ -1,7 +1,8 @@
 """A second form of an int8 file, for ONNX Runtime's XNNPACK provider.
 
 With per-channel weights, that provider takes signed activations only. On x86, the CPU provider
-runs a residual network with those partly in float, at less than half the speed. So each gets a file.
+runs a residual network with those partly in float, at less than half the speed. So each gets
+a file.
 """
 
 from pathlib import Path
