@@ -62,6 +62,10 @@ class Operand:
     def has_dynamic_batch(self) -> bool:
         return self.tensor.shapeSignature is not None and -1 in self.tensor.shapeSignature
 
+    @property
+    def is_fp16(self) -> bool:
+        return bool(self.tensor.type == _TYPES.FLOAT16)
+
     def values(self, dtype: Any) -> Any:
         return np.frombuffer(self.data, dtype)
 

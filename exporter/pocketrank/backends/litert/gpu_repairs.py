@@ -45,13 +45,25 @@ def _flatten_first(model: Any, step: Step) -> None:
     operators.insert(operators.index(step.operator), reshape)
 
 
-def _look_up_by_gather(model: Any, step: Step) -> None:
-    """The GPU's own lookup reads no fp16 table."""
-    operator = step.operator
-    operator.opcodeIndex = _add_code(model, schema.BuiltinOperator.GATHER)
-    operator.inputs = operator.inputs[::-1]
-    operator.builtinOptionsType = schema.BuiltinOptions.GatherOptions
-    operator.builtinOptions = schema.GatherOptionsT()
+def _widen_after_lookup(model: Any, step: Step) -> None:
+    """The GPU looks up nothing in a widened fp16 table, so the rows are widened instead."""
+    graph, lookup = model.subgraphs[0], step.operator
+    (tokens, table), rows = lookup.inputs, copy(step.outputs[0].tensor)
+    widening = next(operator for operator in graph.operators if table in operator.outputs)
+    rows.type, rows.buffer = schema.TensorType.FLOAT16, 0
+    narrow = _add_tensor(model, rows)
+    cast = schema.OperatorT(_add_code(model, schema.BuiltinOperator.CAST), [narrow], lookup.outputs)
+    gather = schema.OperatorT(
+        _add_code(model, schema.BuiltinOperator.GATHER),
+        [widening.inputs[0], tokens],
+        [narrow],
+        schema.BuiltinOptions.GatherOptions,
+        schema.GatherOptionsT(),
+    )
+    place = graph.operators.index(lookup)
+    graph.operators[place : place + 1] = [gather, cast]
+    if not any(table in operator.inputs for operator in graph.operators):
+        graph.operators.remove(widening)
 
 
 def repair_for_gpu(path: Path) -> None:
@@ -59,13 +71,14 @@ def repair_for_gpu(path: Path) -> None:
     steps = list(steps_of(model))
     unpooled = {i for step in steps if step.name != "MAX_POOL_2D" for i in step.operator.inputs}
     unpooled.update(model.subgraphs[0].outputs)
-    widened = {step.operator.outputs[0] for step in steps if step.name == "DEQUANTIZE"}
+    halves = [step for step in steps if step.name == "DEQUANTIZE" and step.inputs[0].is_fp16]
+    widened = {step.operator.outputs[0] for step in halves}
     repairs = [(_flatten_first, step) for step in steps if step.flattens_in_int8]
     for step in steps:
         if step.filler == -np.inf and step.operator.outputs[0] not in unpooled:
             repairs.append((_pad_with_lowest, step))
         if step.name == "EMBEDDING_LOOKUP" and step.operator.inputs[1] in widened:
-            repairs.append((_look_up_by_gather, step))
+            repairs.append((_widen_after_lookup, step))
     for repair, step in repairs:
         repair(model, step)
     if repairs:
