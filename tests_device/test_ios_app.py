@@ -1,4 +1,4 @@
-"""What can be checked of the iOS app without Xcode: syntax, fields and the project's references."""
+"""The whole iOS project's syntax, fields and references. test_swift.py runs the portable part."""
 
 import json
 import re
@@ -8,7 +8,6 @@ import openstep_plist
 import pytest
 import tree_sitter_swift
 from coremltools.proto import Model_pb2
-from pydantic.alias_generators import to_snake
 from tree_sitter import Language, Parser
 
 from pocketbench import manifest, races
@@ -25,7 +24,10 @@ def structs(protocol):
     """The fields and types of each Swift struct that conforms to `protocol`."""
     text = "".join(source.read_text() for source in SOURCES)
     return {
-        name: {to_snake(key): kind for key, kind in re.findall(r"(?:let|var) (\w+): (.+)", body)}
+        name: {
+            re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", key): kind
+            for key, kind in re.findall(r"(?:let|var) (\w+): (.+)", body)
+        }
         for name, body in re.findall(rf"struct (\w+): {protocol} {{(.+?)}}", text, re.S)
     }
 

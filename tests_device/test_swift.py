@@ -26,7 +26,7 @@ SOURCES = [
     for source in sorted((REPOSITORY / "ios_demo").rglob("*.swift"))
     if set(re.findall(r"^import (\w+)", source.read_text(), re.M)) <= {"Foundation"}
 ]
-ALL = "all units"
+ALL, NEURAL = "all units", "CPU and Neural Engine"
 
 
 @pytest.fixture(scope="module")
@@ -239,16 +239,22 @@ def test_a_wrong_output_ends_the_race(swift, tagger, tmp_path, role, wrong, has_
 
 
 @pytest.mark.parametrize(
-    ("precision", "chosen", "named"),
+    ("precision", "in_fp16", "chosen", "named"),
     [
-        ("fp32", "CPU and Neural Engine", "CPU"),
-        ("fp32", ALL, "CPU and GPU"),
-        ("fp16", "CPU and Neural Engine", "CPU and Neural Engine"),
-        ("int8", ALL, ALL),
+        ("fp32", None, NEURAL, "CPU"),
+        ("fp32", False, ALL, "CPU and GPU"),
+        ("int8", False, NEURAL, "CPU"),
+        ("int8", True, ALL, ALL),
+        ("fp16", None, NEURAL, NEURAL),
     ],
 )
-def test_no_fp32_race_is_the_neural_engines(swift, tagger, tmp_path, precision, chosen, named):
-    folder = rewritten(tagger.path, tmp_path / "bundle", lambda m: m.update(precision=precision))
+def test_no_fp32_race_is_the_neural_engines(
+    swift, tagger, tmp_path, precision, in_fp16, chosen, named
+):
+    def change(manifest):
+        manifest["precision"], manifest["files"][0]["computes_in_fp16"] = precision, in_fp16
+
+    folder = rewritten(tagger.path, tmp_path / "bundle", change)
     answer = swift(bundle=folder, units=chosen, outputs=[[], []])
     assert answer["loadedOn"] == [named] and answer["summary"].startswith(f"{named}:")
 

@@ -75,10 +75,10 @@ final class CoreMLEngine: Engine {
     }
 }
 
-extension Predictor {
-    /// Compiles and loads the bundle's model, which can take seconds. Keep the result.
-    static func load(_ bundle: ModelBundle, units: ComputeUnits = .all) async throws -> Predictor {
-        let engine = try await CoreMLEngine(bundle: bundle, file: bundle.files[0], units: units)
-        return Predictor(bundle: bundle, engine: engine)
+extension ModelBundle {
+    /// Compiles and loads the model, which can take seconds. Keep the result.
+    func loadPredictor(units: ComputeUnits = .all) async throws -> Predictor {
+        let engine = try await CoreMLEngine(bundle: self, file: files[0], units: units)
+        return Predictor(bundle: self, engine: engine)
     }
 }

@@ -13,10 +13,10 @@ enum ComputeUnits: String, CaseIterable {
     case all = "all units"
 
     /// The Neural Engine computes in fp16 only, so Core ML keeps an fp32 model off it.
-    func reached(in precision: String) -> ComputeUnits {
-        switch (self, precision) {
-        case (.neuralEngine, "fp32"): return .cpu
-        case (.all, "fp32"): return .gpu
+    func reached(by bundle: ModelBundle) -> ComputeUnits {
+        switch (self, bundle.computesInFp16) {
+        case (.neuralEngine, false): return .cpu
+        case (.all, false): return .gpu
         default: return self
         }
     }

@@ -6,7 +6,7 @@ private let maxOversampling = 4.0
 
 extension Predictor {
     /// Applies the photo's rotation and colour profile.
-    func classify(_ photo: UIImage, top: Int = 5) throws -> [Guess] {
+    func classify(_ photo: UIImage, count: Int = 5) throws -> [Guess] {
         let full = CGSize(width: photo.size.width * photo.scale, height: photo.size.height * photo.scale)
         guard let cover = bundle.manifest.imageClassifier?.cover, full.width >= 1, full.height >= 1 else {
             throw PocketError("Classifying takes an image classifier's bundle and a photo with pixels.")
@@ -32,12 +32,12 @@ extension Predictor {
             let bytes = UnsafeRawBufferPointer(start: context.data, count: context.bytesPerRow * height)
             let pixels = try Pixels(
                 bytes, width: width, height: height, bytesPerRow: context.bytesPerRow, order: .rgba)
-            return try classify(pixels, top: top)
+            return try classify(pixels, count: count)
         }
     }
 
     /// Reads an upright camera frame in place.
-    func classify(_ frame: CVPixelBuffer, top: Int = 5) throws -> [Guess] {
+    func classify(_ frame: CVPixelBuffer, count: Int = 5) throws -> [Guess] {
         guard CVPixelBufferGetPixelFormatType(frame) == kCVPixelFormatType_32BGRA else {
             throw PocketError("Set the camera's pixel format to kCVPixelFormatType_32BGRA.")
         }
@@ -47,6 +47,6 @@ extension Predictor {
         let bytes = UnsafeRawBufferPointer(start: CVPixelBufferGetBaseAddress(frame), count: stride * height)
         let pixels = try Pixels(
             bytes, width: CVPixelBufferGetWidth(frame), height: height, bytesPerRow: stride, order: .bgra)
-        return try classify(pixels, top: top)
+        return try classify(pixels, count: count)
     }
 }

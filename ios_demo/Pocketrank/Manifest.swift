@@ -30,6 +30,7 @@ struct ModelFile: Decodable {
     let inputs: [TensorSpec]
     let outputs: [TensorSpec]
     let tolerance: Double
+    let computesInFp16: Bool?
 }
 
 struct ImageClassifier: Decodable {

@@ -18,6 +18,9 @@ struct ModelBundle {
     /// The model, then its dense baseline if it has one.
     let files: [ModelFile]
 
+    /// An int8 file can compute in either. Older bundles say only what was asked for.
+    var computesInFp16: Bool { files[0].computesInFp16 ?? (manifest.precision != "fp32") }
+
     init(folder: URL) throws {
         let decoder = JSONDecoder()
         decoder.keyDecodingStrategy = .convertFromSnakeCase

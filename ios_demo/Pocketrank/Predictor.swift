@@ -34,7 +34,7 @@ final class Predictor: @unchecked Sendable {
     }
 
     /// The likeliest labels, best first.
-    func classify(_ pixels: Pixels, top: Int = 5) throws -> [Guess] {
+    func classify(_ pixels: Pixels, count: Int = 5) throws -> [Guess] {
         try lock.withLock {
             guard let labels = bundle.manifest.imageClassifier?.labels,
                 let values = preprocessor?.values(of: pixels)
@@ -45,7 +45,7 @@ final class Predictor: @unchecked Sendable {
             let shape = bundle.files[0].inputs[0].shape
             let rows = shape[0] == 1 ? values : Array(repeatElement(values, count: shape[0]).joined())
             let scores = try run([Tensor(rows, shape: shape)])[0].floats
-            return guesses(scores.prefix(scores.count / shape[0]).map { Double($0) }, labels, top)
+            return guesses(scores.prefix(scores.count / shape[0]).map { Double($0) }, labels, count)
         }
     }
 
@@ -71,14 +71,14 @@ final class Predictor: @unchecked Sendable {
     }
 
     /// `scores` are logits, unless the model ends in a softmax of its own.
-    private func guesses(_ scores: [Double], _ labels: [String], _ top: Int) -> [Guess] {
+    private func guesses(_ scores: [Double], _ labels: [String], _ count: Int) -> [Guess] {
         // In fp16, probabilities add up to 1 only roughly.
         let areProbabilities = scores.allSatisfy { $0 >= 0 } && abs(scores.reduce(0, +) - 1) < 1e-2
         let highest = scores.max() ?? 0
         let weights: [Double] = areProbabilities ? scores : scores.map { exp($0 - highest) }
         let total = weights.reduce(0, +)
         let ranked = weights.indices.sorted { weights[$0] > weights[$1] }
-        return ranked.prefix(top).map { index in
+        return ranked.prefix(count).map { index in
             let label = index < labels.count ? labels[index] : "class \(index)"
             return Guess(label: label, probability: weights[index] / total)
         }

@@ -39,8 +39,8 @@ struct DemoView: View {
                 Picker("Compute units", selection: $units) {
                     ForEach(choices, id: \.self) { Text($0.rawValue) }
                 }
-                if bundle.manifest.precision == "fp32" {
-                    Text("The Neural Engine cannot run an fp32 model. Export with --precision fp16 to use it.")
+                if !bundle.computesInFp16 {
+                    Text("This model computes in fp32, which the Neural Engine cannot. Try --precision fp16.")
                         .font(.footnote)
                 }
                 // Plain text, since an animated spinner would take time from the race.
@@ -110,7 +110,7 @@ struct DemoView: View {
             throw PocketError("That photo could not be read. Pick another.")
         }
         if predictor == nil {
-            predictor = try await Predictor.load(bundle, units: units)
+            predictor = try await bundle.loadPredictor(units: units)
         }
         guard let predictor else { return }
         guesses = try await Task.detached { try predictor.classify(image) }.value

@@ -19,5 +19,5 @@ func offeredUnits(for bundle: ModelBundle) -> [ComputeUnits] {
         return false
     }
     guard hasNeuralEngine else { return [.cpu, .gpu] }
-    return ComputeUnits.allCases.filter { $0.reached(in: bundle.manifest.precision) == $0 }
+    return ComputeUnits.allCases.filter { $0.reached(by: bundle) == $0 }
 }

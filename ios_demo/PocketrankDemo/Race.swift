@@ -101,7 +101,7 @@ private func timedEntrants(
 func runRace(
     _ bundle: ModelBundle, units: ComputeUnits, load: (ModelFile, ComputeUnits) async throws -> Loaded
 ) async -> Race {
-    let units = units.reached(in: bundle.manifest.precision)
+    let units = units.reached(by: bundle)
     var race = Race(
         format: "coreml", accelerator: units.rawValue,
         runtimeVersion: ProcessInfo.processInfo.operatingSystemVersionString, entrants: [],

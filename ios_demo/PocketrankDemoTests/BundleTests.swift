@@ -39,7 +39,7 @@ final class BundleTests: XCTestCase {
     func testThePredictorGivesTheReferenceOutputsFrameAfterFrame() async throws {
         let bundle = try ModelBundle.packaged()
         let (file, ports) = (bundle.files[0], bundle.manifest.inputs)
-        let predictor = try await Predictor.load(bundle, units: .cpu)
+        let predictor = try await bundle.loadPredictor(units: .cpu)
         let tensors = try bundle.referenceInputs(of: file)
         let inputs = Dictionary(uniqueKeysWithValues: zip(ports.map(\.name), tensors))
         for _ in 0..<3 {

@@ -77,6 +77,8 @@ class ModelFile(BaseModel):
     undelegated_ops: dict[str, int] = Field(default_factory=dict)
     # For LiteRT only.
     gpu: GpuFit | None = None
+    # For Core ML only. Without any fp16 arithmetic, nothing can run on the Neural Engine.
+    computes_in_fp16: bool | None = None
     # For ONNX with int8 convs: the same model in the form that the XNNPACK provider takes.
     xnnpack: StoredFile | None = None
     notes: list[str] = Field(default_factory=list)
