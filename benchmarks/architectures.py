@@ -23,7 +23,7 @@ from torch import nn
 
 import pocketrank
 from pocketbench.formats import FORMATS
-from pocketrank.hubs import TextModel
+from pocketrank.models.hubs import TextModel
 
 Built = tuple[nn.Module, tuple[torch.Tensor, ...]]
 TEXT = {"vocab_size": 1000, "num_hidden_layers": 2, "hidden_size": 128, "num_attention_heads": 4}

@@ -20,13 +20,13 @@ from torch import Tensor, nn
 
 from pocketrank.backends import backend_named
 from pocketrank.bundle.folder import REPORT_FILE
-from pocketrank.compression.comparison import score_row, time_rows
-from pocketrank.compression.methods import Choice, blank
-from pocketrank.compression.network import Network
-from pocketrank.compression.report import Report, Row
-from pocketrank.compression.workbench import Workbench, file_outputs
+from pocketrank.compression.measure.trial_files import TrialFiles, file_outputs
+from pocketrank.compression.methods.base import Form, blank
+from pocketrank.compression.model_graph import ModelGraph
+from pocketrank.compression.report.rows import score_row, time_rows
+from pocketrank.compression.report.schema import Report, Row
 from pocketrank.data.reader import read_data
-from pocketrank.sources.model import load_source
+from pocketrank.models.source import load_source
 
 
 def _svd(matrix: Tensor, rank: int) -> tuple[Tensor, Tensor]:
@@ -51,19 +51,19 @@ def tensorly_factors(weight: Tensor, method: str, rank: Any, sweeps: int) -> lis
     return list(_svd(weight.flatten(1), rank)[::-1])
 
 
-def tensorly_model(network: Network, report: Report, sweeps: int) -> nn.Module:
+def tensorly_model(graph: ModelGraph, report: Report, sweeps: int) -> nn.Module:
     layers = {}
     for entry in report.layers:
-        dense = network.dense.get(f"model.{entry.name}")
+        dense = graph.dense.get(f"model.{entry.name}")
         if entry.rank and isinstance(dense, nn.Conv2d | nn.Linear):
-            layer: Any = blank(dense, Choice(entry.method, entry.rank))
+            layer: Any = blank(dense, Form(entry.method, entry.rank))
             factors = tensorly_factors(dense.weight, entry.method, layer.rank, sweeps)
             for parameter, factor in zip(layer.factors(), factors, strict=True):
                 parameter.copy_(factor.reshape(parameter.shape))
             if dense.bias is not None:
                 layer.bias.copy_(dense.bias)
             layers[f"model.{entry.name}"] = layer
-    return network.assembled(layers)
+    return graph.assembled(layers)
 
 
 def plot(points: Sequence[tuple[str, Row]], dense_us: float, title: str, path: Path) -> None:
@@ -101,12 +101,12 @@ def main() -> None:
     backend = backend_named(report.target)
     example = read_data(options.labelled, model).read([0])
     data = read_data(options.labelled, model, classes=model(*example).shape[1])
-    network, began = Network(model, example), time.monotonic()
-    rival = tensorly_model(network, report, options.sweeps)
+    graph, began = ModelGraph(model, example), time.monotonic()
+    rival = tensorly_model(graph, report, options.sweeps)
     seconds = time.monotonic() - began
 
     with TemporaryDirectory() as scratch:
-        bench = Workbench(backend, "fp32", model, example, [], None, Path(scratch))
+        bench = TrialFiles(backend, "fp32", model, example, [], None, Path(scratch))
         name = f"model{backend.format.suffix}"
         paths = [
             options.bundle / "dense" / name,

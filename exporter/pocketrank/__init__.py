@@ -9,25 +9,25 @@ from pocketrank.version import __version__
 if TYPE_CHECKING:
     from pocketrank import decompose as decompose
     from pocketrank import nn as nn
-    from pocketrank.api import lower as lower
     from pocketrank.bundle.export import Bundle as Bundle
     from pocketrank.bundle.export import PartialExport as PartialExport
     from pocketrank.bundle.export import export as export
     from pocketrank.compression.api import compress as compress
     from pocketrank.compression.goal import GoalOutOfReach as GoalOutOfReach
-    from pocketrank.saving import load as load
-    from pocketrank.saving import save as save
+    from pocketrank.lower_model import lower as lower
+    from pocketrank.models.saving import load as load
+    from pocketrank.models.saving import save as save
 
 # Loaded on first use, so that `--help` need not wait for torch.
 _HOMES = {
     "Bundle": "bundle.export",
     "PartialExport": "bundle.export",
     "export": "bundle.export",
-    "lower": "api",
+    "lower": "lower_model",
     "compress": "compression.api",
     "GoalOutOfReach": "compression.goal",
-    "load": "saving",
-    "save": "saving",
+    "load": "models.saving",
+    "save": "models.saving",
 }
 
 __all__ = ["PocketError", "__version__", "decompose", "nn", *_HOMES]

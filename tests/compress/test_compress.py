@@ -17,7 +17,7 @@ from pocketrank.cli import cli
 from pocketrank.compression import pipeline
 from pocketrank.compression.api import compress_to_bundle, settings_for
 from pocketrank.compression.goal import Goal
-from pocketrank.compression.network import Network
+from pocketrank.compression.model_graph import ModelGraph
 from pocketrank.data.options import ReadOptions
 from pocketrank.data.reader import read_data
 from pocketrank.nn import CPConv2d, FactorizedLayer, LowRankEmbedding
@@ -133,7 +133,7 @@ def test_an_interrupted_run_resumes_to_the_same_model():
 
 
 def test_distillation_that_does_harm_is_undone(monkeypatch):
-    def ruin(network, layers, *_):
+    def ruin(graph, layers, *_):
         ruined = copy.deepcopy(layers)
         next(next(iter(ruined.values())).parameters()).fill_(torch.nan)
         yield 1.0, ruined
@@ -293,8 +293,8 @@ class Unusual(nn.Module):
 
 
 def test_layers_that_stay_dense_are_named_with_the_reason():
-    network = Network(Unusual(), (torch.randn(2, 4, 7, 7),))
-    assert list(network.sites) == ["model.plain"]
+    graph = ModelGraph(Unusual(), (torch.randn(2, 4, 7, 7),))
+    assert list(graph.sites) == ["model.plain"]
     for name, reason in {
         "grouped": "grouped",
         "depthwise": "depthwise",
@@ -306,8 +306,8 @@ def test_layers_that_stay_dense_are_named_with_the_reason():
         "normed": "ParametrizedLinear",
         "attention": "MultiheadAttention",
     }.items():
-        assert reason in network.kept[f"model.{name}"]
-    assert not any(isinstance(part, FactorizedLayer) for part in network.assembled({}).modules())
+        assert reason in graph.kept[f"model.{name}"]
+    assert not any(isinstance(part, FactorizedLayer) for part in graph.assembled({}).modules())
     with pytest.raises(GoalOutOfReach, match="0: Conv1d has no factorized form"):
         pocketrank.compress(
             nn.Sequential(nn.Conv1d(4, 4, 3)), [torch.randn(16, 4, 9)], size_ratio=2, **QUIET

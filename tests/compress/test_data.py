@@ -12,13 +12,13 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from pocketrank import PocketError
-from pocketrank.capture.reference import Arguments, private_copy
 from pocketrank.cli.terminal import progress
-from pocketrank.compression.augment import are_photos
+from pocketrank.compression.fit.augment import are_photos
 from pocketrank.data.batches import MAX_STREAM_SAMPLES
 from pocketrank.data.dataset import MAX_CALIBRATION_SAMPLES
 from pocketrank.data.reader import read_data
 from pocketrank.data.samples import real_samples
+from pocketrank.graph.reference import Arguments, private_copy
 
 GREY = np.arange(48, dtype=np.uint8).reshape(6, 8) * 5
 

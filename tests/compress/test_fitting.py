@@ -8,16 +8,17 @@ from hypothesis import strategies as st
 from torch import nn
 
 from checks import assert_close
-from pocketrank.compression import moments, sweep, weights_only
-from pocketrank.compression.allocation import allocate, most_saved, total
-from pocketrank.compression.confirmation import settle
-from pocketrank.compression.distillation import distil, held_out_divergence
-from pocketrank.compression.methods import CHAINS, LOW_RANK, Choice
-from pocketrank.compression.network import Network
-from pocketrank.compression.pricing import size_prices
-from pocketrank.compression.report import Estimate, Row, int8_verdict
-from pocketrank.compression.sensitivity import measure_sensitivity
-from pocketrank.compression.survey import survey
+from pocketrank.compression import moments
+from pocketrank.compression.fit import in_order, weights_only
+from pocketrank.compression.fit.distillation import distil, held_out_divergence
+from pocketrank.compression.measure.prices import size_prices
+from pocketrank.compression.measure.sensitivity import measure_sensitivity
+from pocketrank.compression.measure.survey import survey
+from pocketrank.compression.methods.base import CHAINS, LOW_RANK, Form
+from pocketrank.compression.model_graph import ModelGraph
+from pocketrank.compression.report.schema import Estimate, Row, int8_verdict
+from pocketrank.compression.search.allocation import allocate, most_saved, total
+from pocketrank.compression.search.whole_model import settle
 from pocketrank.data.dataset import batches_of
 from pocketrank.quantize.drop import estimated_drop
 
@@ -51,8 +52,8 @@ def photos(count):
 
 def prepared(model, samples):
     batches = batches_of(samples, 32)
-    network = Network(model, batches[0])
-    return network, batches, measure_sensitivity(network, batches, lambda: None)
+    graph = ModelGraph(model, batches[0])
+    return graph, batches, measure_sensitivity(graph, batches, lambda: None)
 
 
 @pytest.fixture(scope="module")
@@ -64,54 +65,51 @@ def residual():
 
 
 def test_the_traced_network_computes_what_the_model_does(residual):
-    model, network, batches, _ = residual
+    model, graph, batches, _ = residual
     expected = model.eval()(*batches[0])["scores"]
-    assert_close(network.outputs(network.dense, batches[0]), expected)
-    assert_close(network.assembled({})(*batches[0]), expected)
-    assert isinstance(network.assembled({}).norm, nn.Identity)
-    assert [name for name, site in network.sites.items() if site.shortcut] == ["model.second"]
+    assert_close(graph.outputs(graph.dense, batches[0]), expected)
+    assert_close(graph.assembled({})(*batches[0]), expected)
+    assert isinstance(graph.assembled({}).norm, nn.Identity)
+    assert [name for name, site in graph.sites.items() if site.shortcut] == ["model.second"]
 
 
 @pytest.mark.parametrize("method", [LOW_RANK, *CHAINS])
 def test_fitting_the_data_beats_fitting_the_weights(residual, method):
-    _, network, batches, sensitivity = residual
-    choices = dict.fromkeys(["model.first", "model.second"], Choice(method, 6))
-    ours = dict(sweep.sweep(network, batches, sensitivity, choices, {}))
-    theirs = weights_only.fitted(network, choices, lambda: None)
+    _, graph, batches, sensitivity = residual
+    choices = dict.fromkeys(["model.first", "model.second"], Form(method, 6))
+    ours = dict(in_order.fit_in_order(graph, batches, sensitivity, choices, {}))
+    theirs = weights_only.fitted(graph, choices, lambda: None)
     fresh = batches_of(photos(128), 32)
-    assert (
-        held_out_divergence(network, ours, fresh) < held_out_divergence(network, theirs, fresh) / 4
-    )
+    assert held_out_divergence(graph, ours, fresh) < held_out_divergence(graph, theirs, fresh) / 4
 
 
 def test_the_fit_is_the_same_when_batches_cannot_wait_in_memory(residual, monkeypatch):
-    _, network, batches, sensitivity = residual
-    arguments = (network, batches, sensitivity, {"model.first": Choice(LOW_RANK, 4)}, {})
-    waiting = dict(sweep.sweep(*arguments))
-    monkeypatch.setattr(sweep, "_WAITING_BYTES", 0)
+    _, graph, batches, sensitivity = residual
+    arguments = (graph, batches, sensitivity, {"model.first": Form(LOW_RANK, 4)}, {})
+    waiting = dict(in_order.fit_in_order(*arguments))
+    monkeypatch.setattr(in_order, "_WAITING_BYTES", 0)
     assert torch.equal(
-        dict(sweep.sweep(*arguments))["model.head"].weight, waiting["model.head"].weight
+        dict(in_order.fit_in_order(*arguments))["model.head"].weight, waiting["model.head"].weight
     )
 
 
 def test_later_layers_correct_for_earlier_ones(residual):
-    _, network, batches, sensitivity = residual
+    _, graph, batches, sensitivity = residual
     layers = dict(
-        sweep.sweep(network, batches, sensitivity, {"model.stem": Choice(LOW_RANK, 3)}, {})
+        in_order.fit_in_order(graph, batches, sensitivity, {"model.stem": Form(LOW_RANK, 3)}, {})
     )
     fresh, alone = batches_of(photos(128), 32), {"model.stem": layers["model.stem"]}
-    assert held_out_divergence(network, layers, fresh) < held_out_divergence(network, alone, fresh)
+    assert held_out_divergence(graph, layers, fresh) < held_out_divergence(graph, alone, fresh)
 
 
 def test_distillation_brings_the_model_closer(residual):
-    _, network, _, _ = residual
-    layers = weights_only.fitted(network, {"model.first": Choice("cp", 12)}, lambda: None)
-    *_, (done, trained) = distil(network, layers, photos(256), 80, 600, are_photos=True)
+    _, graph, _, _ = residual
+    layers = weights_only.fitted(graph, {"model.first": Form("cp", 12)}, lambda: None)
+    *_, (done, trained) = distil(graph, layers, photos(256), 80, 600, are_photos=True)
     fresh = batches_of(photos(128), 32)
     assert done == 1
     assert (
-        held_out_divergence(network, trained, fresh)
-        < held_out_divergence(network, layers, fresh) / 2
+        held_out_divergence(graph, trained, fresh) < held_out_divergence(graph, layers, fresh) / 2
     )
 
 
@@ -119,24 +117,26 @@ def test_the_survey_predicts_the_measured_divergence():
     model = nn.Sequential(
         nn.Linear(24, 48), nn.Tanh(), nn.Linear(48, 32), nn.Tanh(), nn.Linear(32, 6)
     )
-    network, batches, sensitivity = prepared(
+    graph, batches, sensitivity = prepared(
         model, (torch.randn(1024, 24) * torch.logspace(-2, 0, 24),)
     )
     harms = survey(
-        network, batches, sensitivity, size_prices(network.sites.values()).shares, lambda: None
+        graph, batches, sensitivity, size_prices(graph.sites.values()).shares, lambda: None
     )
     for name, rank in product(["model.0", "model.2"], [2, 4]):
-        choice = Choice(LOW_RANK, rank)
-        _, layer = next(sweep.sweep(network, batches, sensitivity, {name: choice}, {}))
-        assert 0.5 < harms[name][choice] / held_out_divergence(network, {name: layer}, batches) < 2
+        choice = Form(LOW_RANK, rank)
+        _, layer = next(in_order.fit_in_order(graph, batches, sensitivity, {name: choice}, {}))
+        assert 0.5 < harms[name][choice] / held_out_divergence(graph, {name: layer}, batches) < 2
 
 
 @pytest.mark.parametrize("widest", [5000, 8])
 def test_inputs_in_a_subspace_are_fitted_exactly(monkeypatch, widest):
     monkeypatch.setattr(moments, "MAX_COVARIANCE_WIDTH", widest)
     dense, rows = nn.Linear(40, 30), torch.randn(640, 3) @ torch.randn(3, 40) + 5
-    network, batches, sensitivity = prepared(dense, (rows[:512],))
-    ((_, layer),) = sweep.sweep(network, batches, sensitivity, {"model": Choice(LOW_RANK, 3)}, {})
+    graph, batches, sensitivity = prepared(dense, (rows[:512],))
+    ((_, layer),) = in_order.fit_in_order(
+        graph, batches, sensitivity, {"model": Form(LOW_RANK, 3)}, {}
+    )
     assert_close(layer(rows[512:]), dense(rows[512:]), 5e-3)
 
 
@@ -178,7 +178,7 @@ options = st.lists(st.tuples(st.floats(0, 10), st.floats(0.1, 10)), min_size=1, 
 def test_allocation_is_as_good_as_trying_every_combination(layers, share):
     harms, savings = (
         {
-            str(n): {Choice("cp", r): pair[side] for r, pair in enumerate(layer)}
+            str(n): {Form("cp", r): pair[side] for r, pair in enumerate(layer)}
             for n, layer in enumerate(layers)
         }
         for side in (0, 1)
@@ -196,7 +196,7 @@ def test_allocation_is_as_good_as_trying_every_combination(layers, share):
 @given(st.floats(0.4, 1.1), st.floats(1.1, 4))
 @settings(max_examples=25)
 def test_ranks_settle_on_the_whole_model_when_layer_timings_mislead(realised, wanted):
-    harms = {str(n): {Choice("cp", r): (n + 1) / r for r in range(1, 20)} for n in range(8)}
+    harms = {str(n): {Form("cp", r): (n + 1) / r for r in range(1, 20)} for n in range(8)}
     savings = {name: {choice: 10 - choice.rank / 2 for choice in harms[name]} for name in harms}
 
     def measure(choices):

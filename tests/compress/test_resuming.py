@@ -10,7 +10,7 @@ from pocketrank.compression.api import settings_for
 from pocketrank.compression.calibration import Calibration
 from pocketrank.compression.checkpoint import Checkpoint
 from pocketrank.compression.goal import Goal
-from pocketrank.compression.network import Network
+from pocketrank.compression.model_graph import ModelGraph
 from pocketrank.compression.pipeline import Compression
 from pocketrank.nn import LowRankLinear
 
@@ -97,6 +97,6 @@ def test_a_batch_norm_is_folded_only_if_nothing_else_sees_it():
     model[8][1].forward = torch.tanh
     x = torch.randn(2, 2, 3, 3)
     with torch.no_grad():
-        folded = Network(model, (x,)).assembled({})
+        folded = ModelGraph(model, (x,)).assembled({})
         assert [type(part[1]) is nn.Identity for part in folded] == [True] * 2 + [False] * 8
         assert_close(folded(x), model(x))

@@ -11,9 +11,9 @@ from checks import assert_close, assert_matches
 from pocketbench.host import host_runner
 from pocketrank.backends import BACKENDS
 from pocketrank.backends.processes import new_log
-from pocketrank.compression.network import Network
-from pocketrank.compression.pricing import _latencies
-from pocketrank.compression.trains import TRAIN, blank_train, has_train_structure
+from pocketrank.compression.measure.prices import _latencies
+from pocketrank.compression.methods.tt_matrix import TRAIN, blank_train, has_train_structure
+from pocketrank.compression.model_graph import ModelGraph
 from pocketrank.nn import TTEmbedding, TTLinear
 from pocketrank.tune.timer import Timer
 
@@ -44,7 +44,7 @@ def test_a_linear_layer_that_no_low_rank_fits():
 
 @pytest.mark.parametrize(("name", "int8"), [("litert", None), ("onnx", "dynamic")])
 def test_a_train_is_timed_in_the_runtime(name, int8):
-    (site,) = Network(nn.Linear(512, 512), (torch.randn(2, 512),)).sites.values()
+    (site,) = ModelGraph(nn.Linear(512, 512), (torch.randn(2, 512),)).sites.values()
     dense, times = _latencies(site, [TRAIN], Timer(BACKENDS[name], host_runner(), new_log(), int8))
     assert dense > 0 and times[TRAIN, 1] > 0 and times[TRAIN, 2] > 0
 

@@ -17,8 +17,8 @@ from pocketbench.protocol import ModelResult, Result
 from pocketrank import PocketError, memory
 from pocketrank.backends import backend_named
 from pocketrank.exclusive import exclusive
+from pocketrank.models.source import load_source
 from pocketrank.nn import LowRankLinear
-from pocketrank.sources.model import load_source
 from pocketrank.tune.timer import Timer
 
 

@@ -18,7 +18,7 @@ from pocketrank.plan.search import Request, dense_plan, ranked_plans
 from pocketrank.plan.transposes import reorder
 from pocketrank.tune.choose import choose_plans
 
-targets = st.sampled_from([backend.target for backend in BACKENDS.values()])
+targets = st.sampled_from([backend.costs for backend in BACKENDS.values()])
 mode_pairs = st.lists(st.tuples(st.integers(1, 6), st.integers(1, 6)), min_size=2, max_size=5)
 EXAMPLES = settings(max_examples=30)
 
@@ -142,6 +142,6 @@ def test_rebalancing_makes_lopsided_factors_safe_in_fp16():
     model.weight.factors[1].data /= scales
     x = torch.randn(1, 16, 8, 8)
     program = capture(model, (x,))
-    choices = choose_plans(program, BACKENDS["litert"].target, "size", timer=None)
+    choices = choose_plans(program, BACKENDS["litert"].costs, "size", timer=None)
     lowered = lower_program(program, {k: v.plan for k, v in choices.items()}, Interface())
     assert_close(lowered.half()(x.half()), model(x), tolerance=3e-3)

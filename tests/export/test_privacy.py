@@ -21,7 +21,7 @@ from pocketrank.bundle.privacy import without_local_paths
 from pocketrank.compression.api import compress_to_bundle, settings_for
 from pocketrank.compression.goal import Goal
 from pocketrank.data.reader import read_data
-from pocketrank.sources.model import load_source
+from pocketrank.models.source import load_source
 
 
 @pytest.mark.parametrize(

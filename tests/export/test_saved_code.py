@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 
 import pocketrank
 from pocketrank import PocketError
-from pocketrank.sources.model import load_source
+from pocketrank.models.source import load_source
 
 
 @pytest.fixture(autouse=True)

@@ -12,9 +12,9 @@ from torch import nn
 
 import pocketrank
 from pocketrank import PocketError
-from pocketrank.sources.inputs import parse_input
-from pocketrank.sources.model import load_source
-from pocketrank.sources.weights import load_weights
+from pocketrank.models.inputs import parse_input
+from pocketrank.models.source import load_source
+from pocketrank.models.weights import load_weights
 
 
 @given(

@@ -12,7 +12,7 @@ from checks import assert_close
 from pocketbench.manifest import Manifest
 from pocketbench.results import Results
 from pocketrank.cli import cli
-from pocketrank.compression.report import Report
+from pocketrank.compression.report.schema import Report
 
 V1 = Path(__file__).with_name("v1")
 

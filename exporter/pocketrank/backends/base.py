@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pocketbench.formats import FORMATS, Format, installed_version
 from pocketbench.manifest import TensorSpec
 from pocketbench.protocol import Array
-from pocketrank.plan.cost import Target
+from pocketrank.plan.cost import CostModel
 from pocketrank.plan.ops import Shape
 
 if TYPE_CHECKING:
@@ -45,14 +45,14 @@ class Conversion:
     respelled: Collection[str] = ()
 
     def dynamic_shapes(self) -> tuple[Any, ...] | None:
-        from pocketrank.capture.batch import batch_shapes
+        from pocketrank.graph.batch import batch_shapes
 
         return tuple(batch_shapes(self.example, self.batched)) if any(self.batched) else None
 
     def exported(self) -> "ExportedProgram":
         import torch
 
-        from pocketrank.capture.batch import at_least_two
+        from pocketrank.graph.batch import at_least_two
 
         example = tuple(at_least_two(self.example, self.batched))
         return torch.export.export(self.module, example, dynamic_shapes=self.dynamic_shapes())
@@ -104,7 +104,7 @@ class Backend:
 
     name: str
     packages: tuple[str, ...]
-    target: Target
+    costs: CostModel
     load: Callable[[], object]
     convert: Callable[[Conversion], None]
     read: Callable[[Path], Contents]

@@ -3,7 +3,7 @@
 from torch import nn
 
 from pocketrank.capture.program import Program, capture
-from pocketrank.capture.reference import Arguments
+from pocketrank.graph.reference import Arguments
 from pocketrank.memory import bytes_as_fp32
 from pocketrank.verify.cases import Case, answered_by
 

@@ -24,13 +24,13 @@ from pocketrank.bundle.privacy import without_local_paths
 from pocketrank.bundle.records import layer_records, record_pruning, write_inputs, write_outputs
 from pocketrank.bundle.schedule import make_files
 from pocketrank.capture.program import Program, capture
-from pocketrank.capture.reference import Inputs, Model
 from pocketrank.capture.regions import Layer
 from pocketrank.data.dataset import Batch
 from pocketrank.data.options import Column, ReadOptions, TextColumns
 from pocketrank.data.reader import Data
 from pocketrank.data.samples import real_samples
 from pocketrank.exclusive import exclusive
+from pocketrank.graph.reference import Inputs, Model
 from pocketrank.lowering.interface import Interface
 from pocketrank.memory import require_bytes_within_limit
 from pocketrank.plan.search import Preference
@@ -84,7 +84,7 @@ def _plan(
     for backend in backends:
         try:
             timer = timer_for(backend)
-            choices[backend.name] = choose_plans(program, backend.target, prefer, timer, progress)
+            choices[backend.name] = choose_plans(program, backend.costs, prefer, timer, progress)
         except PocketError as error:
             failures.append(Failure(format=backend.name, role="model", reason=str(error)))
     return choices, failures
@@ -173,7 +173,7 @@ def export(
             plans = {layer: choice.plan for layer, choice in choices[backend.name].items()}
             orders.append(order(backend, "model", program, plans, cases))
             if dense:
-                plans = dense_plans(dense[0], backend.target)
+                plans = dense_plans(dense[0], backend.costs)
                 orders.append(order(backend, "dense", dense[0], plans, dense[1]))
         outcomes = make_files(orders, draft, log, progress)
         failures += [outcome for outcome in outcomes if isinstance(outcome, Failure)]

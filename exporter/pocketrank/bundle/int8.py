@@ -10,7 +10,7 @@ from torch.fx import GraphModule
 from pocketbench.errors import PocketError
 from pocketrank.backends.base import NotEvaluated
 from pocketrank.bundle.drafts import Draft, Drafter, Verdict, judge
-from pocketrank.capture.batch import with_batch
+from pocketrank.graph.batch import with_batch
 from pocketrank.quantize.prepare import prepare, suitable_mode
 from pocketrank.quantize.ranges import measure_ranges
 from pocketrank.quantize.samples import affordable, are_enough, batch_size, require_samples

@@ -27,7 +27,7 @@ class Layout:
 
 
 @dataclass(eq=False)
-class Group:
+class ChannelGroup:
     """Layers that make a set of channels, what passes them on, and the layers that read them.
 
     A residual sum joins its two sides into one group. A group is `pinned` if anything else,
@@ -73,8 +73,10 @@ def mixes_channels(node: Node) -> bool:
     return op_name(node) in LAYERS and not is_depthwise(node)
 
 
-def channel_groups(nodes: list[Node], is_plain_weight: Callable[[Node], bool]) -> list[Group]:
-    groups: dict[Node, Group] = {}
+def channel_groups(
+    nodes: list[Node], is_plain_weight: Callable[[Node], bool]
+) -> list[ChannelGroup]:
+    groups: dict[Node, ChannelGroup] = {}
 
     def layout_of(node: Node) -> Layout:
         return groups[node].members[node]
@@ -90,7 +92,7 @@ def channel_groups(nodes: list[Node], is_plain_weight: Callable[[Node], bool]) -
                 for source in tracked:
                     groups[source].readers.append(node)
                     groups[source].pinned |= layout_of(source).axis != axis
-                groups[node] = Group({node: Layout(axis, shape[axis])})
+                groups[node] = ChannelGroup({node: Layout(axis, shape[axis])})
                 continue
             layouts = {_passed_on(node, layout_of(source), source) for source in tracked}
         except Mismatch:

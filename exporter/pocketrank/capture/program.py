@@ -10,10 +10,10 @@ from torch.fx import Node
 from pocketbench.errors import PocketError
 from pocketrank.capture.constants import NEED_STORED_WEIGHTS, Constants
 from pocketrank.capture.pruning import prune
-from pocketrank.capture.reference import Inputs, Model, Reference, private_copy
 from pocketrank.capture.regions import Layer, RegionFinder
 from pocketrank.capture.rules import op_name
-from pocketrank.capture.trace import Trace, trace
+from pocketrank.graph.reference import Inputs, Model, Reference, private_copy
+from pocketrank.graph.trace import Trace, trace
 from pocketrank.nn.variational import VariationalLayer
 
 
@@ -56,9 +56,9 @@ def capture(
     *,
     dynamic_batch: bool = False,
     keep_dead: bool = False,
-    is_ours: bool = False,
+    shares_weights: bool = False,
 ) -> Program:
-    reference = private_copy(model, inputs, is_ours)
+    reference = private_copy(model, inputs, shares_weights)
     for part in reference.module.modules():
         if isinstance(part, nn.TransformerEncoder):
             # That shortcut cannot be traced. It differs only in zeroing the padded positions.

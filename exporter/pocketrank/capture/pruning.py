@@ -10,7 +10,7 @@ from torch.fx.node import map_arg
 
 from pocketrank.capture.channels import (
     LAYERS,
-    Group,
+    ChannelGroup,
     Layout,
     channel_groups,
     is_depthwise,
@@ -103,7 +103,7 @@ class _Pruner:
         if isinstance(node.meta["val"], Tensor):
             node.meta["val"] = node.meta["val"].narrow(layout.axis, 0, int(kept.sum()))
 
-    def shrink(self, group: Group) -> bool:
+    def shrink(self, group: ChannelGroup) -> bool:
         values: dict[Node, Any] = {}
         for node in sorted(group.members):
             values[node] = self._probe(node, group.members[node], values)

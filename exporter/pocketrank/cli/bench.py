@@ -82,7 +82,7 @@ def bench(
     if csv:
         write_whole(csv, csv_bytes(results))
     if report:
-        from pocketrank.compression.page import write_report
+        from pocketrank.compression.report.page import write_report
 
         write_report(report, results, paths)
     entries = results.comparisons

@@ -55,7 +55,7 @@ def compress(
     from pocketrank.cli.compression_tables import print_report
     from pocketrank.cli.tables import print_files
     from pocketrank.compression.api import compress_to_bundle, settings_for
-    from pocketrank.sources.model import load_source
+    from pocketrank.models.source import load_source
 
     settings = settings_for(goal, target, precision, distill_seconds, device)
     with progress() as show:

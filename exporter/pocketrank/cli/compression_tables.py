@@ -8,7 +8,7 @@ from rich.text import Text
 from pocketbench.formats import FORMATS
 from pocketbench.table import duration_text, plain_table
 from pocketrank.cli.terminal import console, say
-from pocketrank.compression.report import Estimate, Report, Row
+from pocketrank.compression.report.schema import Estimate, Report, Row
 
 
 def _interval(estimate: Estimate | None) -> str:

@@ -9,7 +9,7 @@ from pocketbench.table import plain_table
 from pocketrank.cli.terminal import console, progress, say
 from pocketrank.compression.curves import error_curves, plot_curves
 from pocketrank.data.options import ReadOptions
-from pocketrank.sources.model import load_source
+from pocketrank.models.source import load_source
 
 
 def show_curves(

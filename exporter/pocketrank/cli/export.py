@@ -41,7 +41,7 @@ def export(
 
     import pocketrank
     from pocketrank.cli.tables import print_files
-    from pocketrank.sources.model import load_source
+    from pocketrank.models.source import load_source
 
     with progress() as show:
         show(f"Loading {model}")

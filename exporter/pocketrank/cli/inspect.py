@@ -11,8 +11,8 @@ from pocketrank.data.options import ReadOptions
 
 if TYPE_CHECKING:
     from pocketbench.manifest import LayerRecord
+    from pocketrank.models.source import Source
     from pocketrank.plan.search import Preference
-    from pocketrank.sources.model import Source
 
 
 def _planned_layers(source: "Source", to: str | None, prefer: "Preference") -> list["LayerRecord"]:
@@ -23,7 +23,7 @@ def _planned_layers(source: "Source", to: str | None, prefer: "Preference") -> l
 
     backends = [*map(backend_named, to.split(",") if to else BACKENDS)]
     program = capture(source.model, source.require_inputs())
-    choices = {b.name: choose_plans(program, b.target, prefer, timer=None) for b in backends}
+    choices = {b.name: choose_plans(program, b.costs, prefer, timer=None) for b in backends}
     return layer_records(program, choices)
 
 
@@ -58,7 +58,7 @@ def inspect(
     if manifest:
         layers = manifest.layers
     else:
-        from pocketrank.sources.model import load_source
+        from pocketrank.models.source import load_source
 
         layers = _planned_layers(load_source(model, inputs or (), weights), to, prefer)
     if as_json:

@@ -23,17 +23,16 @@ from pocketrank.backends.base import Precision
 from pocketrank.backends.selection import select_backends
 from pocketrank.bundle.export import Bundle, PartialExport, export, require_choice
 from pocketrank.bundle.folder import MODULE_FILE, PAGE_FILE, REPORT_FILE, staged
-from pocketrank.capture.reference import Inputs
-from pocketrank.compression.account import write_account
-from pocketrank.compression.augment import are_photos
 from pocketrank.compression.calibration import AMPLE_SAMPLES, Calibration, working_copy
-from pocketrank.compression.choosing import Settings
 from pocketrank.compression.fidelity import are_scores
+from pocketrank.compression.fit.augment import are_photos
 from pocketrank.compression.goal import Goal
-from pocketrank.compression.page import write_report
 from pocketrank.compression.pipeline import Compression
 from pocketrank.compression.progress import Say
-from pocketrank.compression.report import Report
+from pocketrank.compression.report.build import build_report
+from pocketrank.compression.report.page import write_report
+from pocketrank.compression.report.schema import Report
+from pocketrank.compression.search.chooser import Settings
 from pocketrank.data.arrays import has_splits
 from pocketrank.data.binding import Binding
 from pocketrank.data.class_order import require_fitting_order
@@ -42,8 +41,9 @@ from pocketrank.data.options import NO_OPTIONS, Column, Labels, ReadOptions, Tex
 from pocketrank.data.reader import Data, read_data
 from pocketrank.data.summary import Summary
 from pocketrank.exclusive import exclusive
+from pocketrank.graph.reference import Inputs
+from pocketrank.models.saving import save
 from pocketrank.quantize.samples import LEAST_SAMPLES
-from pocketrank.saving import save
 
 MAX_WEIGHTS = 300_000_000
 
@@ -78,7 +78,7 @@ def _start(
     settings: Settings,
     scratch: Path,
     say: Say,
-    is_ours: bool = False,
+    shares_weights: bool = False,
 ) -> Compression:
     if (calibration is None) != weights_only:
         raise PocketError(
@@ -95,7 +95,7 @@ def _start(
         )
     if isinstance(model, nn.Module) and sum(p.numel() for p in model.parameters()) > MAX_WEIGHTS:
         raise PocketError(f"The model has over {MAX_WEIGHTS:,} weights. Compress it in parts.")
-    model = working_copy(model, is_ours)
+    model = working_copy(model, shares_weights)
     example = Binding.of_model(model, inputs).example
     if calibration is None:
         if example is None or settings.goal.max_drop:
@@ -193,7 +193,7 @@ def _require_apart(*sources: Data | None) -> None:
 
 def _evaluation(run: Compression, data: Data, example: Batch, options: ReadOptions) -> Dataset:
     """Read before the slow work starts, so that a mistake in it costs no time."""
-    scores = run.network.outputs(run.network.dense, run.batches[0])[0]
+    scores = run.graph.outputs(run.graph.dense, run.batches[0])[0]
     if not are_scores(scores):
         raise PocketError("--eval measures top-1, so it needs a model that returns class scores.")
     dataset = read_data(
@@ -234,7 +234,15 @@ def compress_to_bundle(
     planned = [REPORT_FILE, PAGE_FILE, MODULE_FILE, *models]
     with staged(out, planned) as draft, _working(progress) as (scratch, say):
         run = _start(
-            model, calibration, options, inputs, weights_only, settings, scratch, say, is_ours=True
+            model,
+            calibration,
+            options,
+            inputs,
+            weights_only,
+            settings,
+            scratch,
+            say,
+            shares_weights=True,
         )
         example = run.bench.example
         labelled = None if evaluation is None else _evaluation(run, evaluation, example, options)
@@ -258,7 +266,7 @@ def compress_to_bundle(
                 )
             except PartialExport as incomplete:
                 bundle = incomplete.bundle
-            report, results = write_account(run, compressed, bundle, labelled)
+            report, results = build_report(run, compressed, bundle, labelled)
             for entry in list(bundle.path.iterdir()):
                 entry.rename(draft / entry.name)
         save(compressed, draft / MODULE_FILE, source)

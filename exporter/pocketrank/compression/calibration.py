@@ -8,9 +8,9 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
 from pocketbench.errors import PocketError
-from pocketrank.capture.reference import first_line, private_copy
-from pocketrank.capture.thaw import thawed
 from pocketrank.data.dataset import Batch
+from pocketrank.graph.reference import first_line, private_copy
+from pocketrank.models.from_graph import as_layers
 
 LEAST_SAMPLES, AMPLE_SAMPLES = 8, 256
 _LEAST_BATCH, _MOST_BATCH, _BATCH_FLOPS = 16, 128, 2e9
@@ -72,11 +72,11 @@ class Calibration:
         return cls(fitted, set_aside, size, are_photos)
 
 
-def working_copy(model: nn.Module, is_ours: bool = False) -> nn.Module:
+def working_copy(model: nn.Module, shares_weights: bool = False) -> nn.Module:
     """In float32 on the CPU and in eval mode, once its weights are known to be sound."""
     if not isinstance(model, nn.Module):
         raise PocketError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
     for name, tensor in model.state_dict().items():
         if name.endswith(("weight", "bias")) and not torch.isfinite(tensor).all():
             raise PocketError(f"{name} holds NaN or infinity. Reload or retrain the model.")
-    return thawed(private_copy(model, torch.zeros(1), is_ours).module).eval()
+    return as_layers(private_copy(model, torch.zeros(1), shares_weights).module).eval()

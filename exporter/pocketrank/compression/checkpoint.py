@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from pocketbench.cache import OWN_PREFIX, cache_folder, writing_to_cache
 from pocketbench.errors import PocketError
-from pocketrank import structure
-from pocketrank.compression.network import Layers
-from pocketrank.saving import read_tensors, write_tensors
+from pocketrank.compression.model_graph import Layers
+from pocketrank.models import structure
+from pocketrank.models.saving import read_tensors, write_tensors
 from pocketrank.version import __version__
 
 _KEPT_SECONDS = 14 * 24 * 3600

@@ -8,31 +8,31 @@ from matplotlib.figure import Figure
 from torch import nn
 
 from pocketbench.errors import PocketError
-from pocketrank.capture.reference import Inputs
-from pocketrank.compression import weights_only
 from pocketrank.compression.calibration import Calibration, working_copy
-from pocketrank.compression.errors import measured_errors
-from pocketrank.compression.methods import Choice
-from pocketrank.compression.network import Network, public
-from pocketrank.compression.pricing import size_prices
+from pocketrank.compression.fit import weights_only
+from pocketrank.compression.measure.layer_errors import measured_errors
+from pocketrank.compression.measure.prices import size_prices
+from pocketrank.compression.measure.sensitivity import measure_sensitivity
+from pocketrank.compression.measure.survey import dense_problems
+from pocketrank.compression.methods.base import Form
+from pocketrank.compression.model_graph import ModelGraph, public
 from pocketrank.compression.progress import Say
-from pocketrank.compression.sensitivity import measure_sensitivity
-from pocketrank.compression.survey import dense_problems
 from pocketrank.data.binding import Binding
 from pocketrank.data.dataset import batches_of
 from pocketrank.data.options import NO_OPTIONS, ReadOptions
 from pocketrank.data.reader import Data, read_data
+from pocketrank.graph.reference import Inputs
 
 _SAMPLES = 288
 
 
-def _site_name(network: Network, layer: str) -> str:
-    names = {public(name): name for name in (*network.sites, *network.kept)}
+def _site_name(graph: ModelGraph, layer: str) -> str:
+    names = {public(name): name for name in (*graph.sites, *graph.kept)}
     if layer not in names:
         close = get_close_matches(layer, names, n=5, cutoff=0)
         raise PocketError(f"There is no layer {layer!r}. The nearest are {', '.join(close)}.")
-    if names[layer] in network.kept:
-        raise PocketError(f"{layer} cannot be factorized: {network.kept[names[layer]]}.")
+    if names[layer] in graph.kept:
+        raise PocketError(f"{layer} cannot be factorized: {graph.kept[names[layer]]}.")
     return names[layer]
 
 
@@ -44,7 +44,7 @@ def error_curves(
     inputs: Inputs | None,
     options: ReadOptions = NO_OPTIONS,
     say: Say = lambda _: None,
-) -> dict[Choice, tuple[float, float]]:
+) -> dict[Form, tuple[float, float]]:
     """Per choice, the share of the weights that it keeps and its relative error.
 
     That is the error of the layer's output on the calibration data, or else of its weight.
@@ -59,22 +59,22 @@ def error_curves(
         batches = [example]
     else:
         raise PocketError("Give --calibration, or the model's input shape with --input.")
-    network = Network(model, batches[0])
-    name = _site_name(network, layer)
-    shares = size_prices([network.sites[name]]).shares.get(name)
+    graph = ModelGraph(model, batches[0])
+    name = _site_name(graph, layer)
+    shares = size_prices([graph.sites[name]]).shares.get(name)
     if not shares:
         raise PocketError(f"{layer} is too small to gain from any rank.")
     if calibration is None:
-        problem = weights_only.problem_of(network.dense[name])
+        problem = weights_only.problem_of(graph.dense[name])
     else:
-        sensitivity = measure_sensitivity(network, batches, lambda: None)
-        ((_, problem),) = dense_problems(network, batches, sensitivity, [name])
+        sensitivity = measure_sensitivity(graph, batches, lambda: None)
+        ((_, problem),) = dense_problems(graph, batches, sensitivity, [name])
     energy = float(problem.spectrum[1].sum()) + 1e-30
     errors = measured_errors(problem, shares)
     return {choice: (shares[choice], (error / energy) ** 0.5) for choice, error in errors.items()}
 
 
-def plot_curves(curves: dict[Choice, tuple[float, float]], title: str, path: Path) -> None:
+def plot_curves(curves: dict[Form, tuple[float, float]], title: str, path: Path) -> None:
     figure = Figure(figsize=(9, 3.8), layout="constrained")
     by_rank, by_size = figure.subplots(1, 2, sharey=True)
     for method in dict.fromkeys(choice.method for choice in curves):

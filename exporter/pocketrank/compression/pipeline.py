@@ -9,16 +9,16 @@ import torch
 from torch import fx, nn
 
 from pocketbench.host import host_runner
-from pocketrank.compression import weights_only
 from pocketrank.compression.calibration import Calibration
 from pocketrank.compression.checkpoint import Checkpoint, digest_of
-from pocketrank.compression.choosing import Chooser, Settings
-from pocketrank.compression.distillation import agreement, distil, held_out_divergence
-from pocketrank.compression.methods import Choice, Choices
-from pocketrank.compression.network import Layers, Network
+from pocketrank.compression.fit import weights_only
+from pocketrank.compression.fit.distillation import agreement, distil, held_out_divergence
+from pocketrank.compression.fit.in_order import fit_in_order
+from pocketrank.compression.measure.trial_files import TrialFiles
+from pocketrank.compression.methods.base import Form, Forms
+from pocketrank.compression.model_graph import Layers, ModelGraph
 from pocketrank.compression.progress import Meter, Say
-from pocketrank.compression.sweep import sweep
-from pocketrank.compression.workbench import Workbench
+from pocketrank.compression.search.chooser import Chooser, Settings
 from pocketrank.data.dataset import Batch, batches_of
 from pocketrank.memory import return_memory, tensors_of
 from pocketrank.quantize.samples import AMPLE_SAMPLES
@@ -53,29 +53,29 @@ class Compression:
         self.batches = self.batches[:_FITTED_BATCHES]
         say("Tracing the model")
         device = "cuda" if torch.cuda.is_available() else "cpu"
-        self.network = Network(model, tuple(part.to(device) for part in self.batches[0]))
+        self.graph = ModelGraph(model, tuple(part.to(device) for part in self.batches[0]))
         samples = batches_of(fitted, 1)[:AMPLE_SAMPLES] if calibration else []
         samples = [tuple(part.clone() for part in sample) for sample in samples]
-        self.bench = Workbench(
+        self.bench = TrialFiles(
             settings.backend, settings.precision, model, example, samples, settings.device, scratch
         )
         has_data = calibration is not None
-        self.chooser = Chooser(settings, self.network, self.batches, has_data, self.bench, say)
-        self.choices, self.handicap = Choices(), 1.0
+        self.chooser = Chooser(settings, self.graph, self.batches, has_data, self.bench, say)
+        self.choices, self.overshoot = Forms(), 1.0
         self.checkpoint = self._open_checkpoint(model, example)
 
     def _open_checkpoint(self, model: nn.Module, example: Batch) -> Checkpoint:
-        settings, network, calibration = self.settings, self.network, self.calibration
-        graphs = [part for part in network.traced.modules() if isinstance(part, fx.GraphModule)]
+        settings, graph, calibration = self.settings, self.graph, self.calibration
+        graphs = [part for part in graph.traced.modules() if isinstance(part, fx.GraphModule)]
         identity = (
             (settings.goal, settings.precision, settings.distill_seconds),
             (settings.backend.name, settings.backend.versions()),
             (settings.device, host_runner().name),
-            (repr(model), [str(part.graph) for part in graphs], network.batch_size),
+            (repr(model), [str(part.graph) for part in graphs], graph.batch_size),
             calibration and replace(calibration, fitted=(), set_aside=()),
         )
         # The trace holds every tensor that the model reads, also from lists and globals.
-        tensors = tensors_of(nn.ModuleList([network.holder, network.traced]))
+        tensors = tensors_of(nn.ModuleList([graph.holder, graph.traced]))
         data = (*calibration.fitted, *calibration.set_aside) if calibration else ()
         return Checkpoint(identity, [*tensors, *example, *data])
 
@@ -83,30 +83,30 @@ class Compression:
         """Ranks depend on timings, so two runs at once may choose differently."""
         return f"{name}-{digest_of(json.dumps(self.choices))}"
 
-    def _choose(self, handicap: float) -> None:
-        self.choices, self.handicap = self.chooser.choose(handicap), handicap
+    def _choose(self, overshoot: float) -> None:
+        self.choices, self.overshoot = self.chooser.choose(overshoot), overshoot
         self.checkpoint.discard()
-        self.checkpoint.put("choices", (self.choices, handicap))
+        self.checkpoint.put("choices", (self.choices, overshoot))
         self.bench.make_room()
 
     def _fitted(self) -> Layers:
-        network, choices = self.network, self.choices
+        graph, choices = self.graph, self.choices
         if not self.calibration:
             return weights_only.fitted(
-                network, choices, Meter(self.say, "Fitting", len(choices)).advance
+                graph, choices, Meter(self.say, "Fitting", len(choices)).advance
             )
-        if stored := self.checkpoint.get(self._part("fitted"), network.device):
+        if stored := self.checkpoint.get(self._part("fitted"), graph.device):
             return stored[1]
-        places = {name: place for place, name in enumerate(network.sites)}
+        places = {name: place for place, name in enumerate(graph.sites)}
         layers: dict[str, nn.Module] = {}
         for place in places.values():
-            if stored := self.checkpoint.get(self._part(f"layer{place}"), network.device):
+            if stored := self.checkpoint.get(self._part(f"layer{place}"), graph.device):
                 layers |= stored[1]
         sensitivity, meter = (
             self.chooser.sensitivity,
             Meter(self.say, "Fitting the layers to the data"),
         )
-        for name, layer in sweep(network, self.batches, sensitivity, choices, dict(layers)):
+        for name, layer in fit_in_order(graph, self.batches, sensitivity, choices, dict(layers)):
             layers[name] = layer
             self.checkpoint.put(self._part(f"layer{places[name]}"), layers={name: layer})
             meter.reach((places[name] + 1) / len(places))
@@ -114,22 +114,22 @@ class Compression:
         return layers
 
     def _distilled(self, fitted: Layers, calibration: Calibration) -> Layers:
-        network, seconds = self.network, self.settings.distill_seconds
+        graph, seconds = self.graph, self.settings.distill_seconds
         aside = batches_of(calibration.set_aside, calibration.batch_size)
         steps = 10**9  # A budget that the user gives is used in full.
         if seconds is None:
             epochs = _MOST_EPOCHS * len(calibration.fitted[0]) // calibration.batch_size
             is_telling = len(calibration.set_aside[0]) >= 300
-            is_close = is_telling and (agreement(network, fitted, aside) or 0) >= 0.99
+            is_close = is_telling and (agreement(graph, fitted, aside) or 0) >= 0.99
             steps = min(DISTILLATION_STEPS, _FEW_STEPS if is_close else max(_FEW_STEPS, epochs))
             if calibration.are_photos:
                 steps = int(steps * min(_MOST_STRETCH, max(1, len(fitted) / _USUAL_LAYERS)))
-        stored = self.checkpoint.get(self._part("distilled"), network.device)
+        stored = self.checkpoint.get(self._part("distilled"), graph.device)
         done, layers = stored or (0.0, dict(fitted))
         meter, saved = Meter(self.say, "Distilling"), time.monotonic()
         seconds = seconds or DISTILLATION_SECONDS
         schedule = distil(
-            network, layers, calibration.fitted, steps, seconds, done, calibration.are_photos
+            graph, layers, calibration.fitted, steps, seconds, done, calibration.are_photos
         )
         trained: Layers = layers
         for done, trained in schedule:
@@ -137,7 +137,7 @@ class Compression:
             if done == 1 or time.monotonic() - saved > _SNAPSHOT_SECONDS:
                 self.checkpoint.put(self._part("distilled"), done, trained)
                 saved = time.monotonic()
-        before, after = (held_out_divergence(network, each, aside) for each in (fitted, trained))
+        before, after = (held_out_divergence(graph, each, aside) for each in (fitted, trained))
         outcome = "kept" if after < before else "undone"
         self.notes.append(
             f"Distillation took the divergence on {len(calibration.set_aside[0])} samples set "
@@ -146,25 +146,25 @@ class Compression:
         return trained if after < before else fitted
 
     def run(self) -> nn.Module:
-        if stored := self.checkpoint.get("choices", self.network.device):
+        if stored := self.checkpoint.get("choices", self.graph.device):
             self.say("Resuming an interrupted run")
-            choices, self.handicap = stored[0]
-            self.choices = {name: Choice(*choice) for name, choice in choices.items()}
+            choices, self.overshoot = stored[0]
+            self.choices = {name: Form(*choice) for name, choice in choices.items()}
         else:
             self._choose(1.0)
         layers = self._fitted()
-        if self.handicap == 1 and (shortfall := self.chooser.shortfall(layers)) > 1:
+        if self.overshoot == 1 and (shortfall := self.chooser.shortfall(layers)) > 1:
             self._choose(1.01 * shortfall)
             layers = self._fitted()
         if self.calibration and self.settings.distill_seconds != 0:
             layers = self._distilled(layers, self.calibration)
         if self.calibration:
             aside = batches_of(self.calibration.set_aside, self.calibration.batch_size)
-            if (share := agreement(self.network, layers, aside)) is not None:
+            if (share := agreement(self.graph, layers, aside)) is not None:
                 self.notes.append(
                     f"{share:.0%} of the samples set aside get the dense model's answer."
                 )
-        model = self.network.assembled(layers)
+        model = self.graph.assembled(layers)
         del layers
         return_memory()
         return model

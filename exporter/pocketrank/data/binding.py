@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from pocketbench.errors import PocketError
-from pocketrank.capture.reference import Reference
 from pocketrank.data.dataset import Batch, as_tensor
 from pocketrank.data.summary import listed
+from pocketrank.graph.reference import Reference
 
 LABEL_KEYS = ("y", "label", "labels", "target", "targets")
 _NUMBERED = re.compile(r"(?:arr|args|input)_(\d+)")

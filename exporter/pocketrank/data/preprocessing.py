@@ -10,7 +10,7 @@ from pocketbench.errors import PocketError
 from pocketrank.data.dataset import Batch
 from pocketrank.data.images import Preprocess
 from pocketrank.data.labels import ClassNames
-from pocketrank.hubs import DEFAULT_TOKENS, TextModel, VisionModel
+from pocketrank.models.hubs import DEFAULT_TOKENS, TextModel, VisionModel
 
 
 def _hub_config(model: nn.Module) -> Any:

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from pocketbench.errors import PocketError
-from pocketrank.capture.reference import Reference
 from pocketrank.data.binding import Binding
 from pocketrank.data.dataset import Batch, batches_of
 from pocketrank.data.options import NO_OPTIONS, ReadOptions
 from pocketrank.data.reader import Data, read_data
+from pocketrank.graph.reference import Reference
 
 
 def real_samples(

@@ -1,1 +1,1 @@
-"""Ranks the ways to compute a layer. It sees shapes and a target, never a tensor."""
+"""Ranks the ways to compute a layer. It sees shapes and a cost model, never a tensor."""

@@ -2,7 +2,7 @@
 
 from pocketrank.ir import Indices, Spec, Window, common_prefix
 from pocketrank.plan.affine import with_affine
-from pocketrank.plan.cost import Target, estimate_us
+from pocketrank.plan.cost import CostModel, estimate_us
 from pocketrank.plan.ops import Conv, Op, Reshape, Weight
 from pocketrank.plan.plan import Plan
 from pocketrank.plan.schedules import Schedule, Step
@@ -48,7 +48,7 @@ def _surviving(step: Step, before: Indices) -> Indices:
     return tuple(index for index in before if index not in step.summed) + tuple(sorted(step.made))
 
 
-def step_cost(spec: Spec, target: Target, step: Step) -> float | None:
+def step_cost(spec: Spec, costs: CostModel, step: Step) -> float | None:
     # An axis is convolved once, so every factor that holds one of its taps must be in the step.
     for window in spec.windows:
         holders = {n for n, factor in enumerate(spec.factors) if set(factor) & set(window.taps)}
@@ -56,14 +56,14 @@ def step_cost(spec: Spec, target: Target, step: Step) -> float | None:
             return None
     before = tuple(sorted(step.kept | (step.passing & set(spec.holders)))) + tuple(step.summed)
     conv = _stage(spec, step, before, _surviving(step, before), done=set())
-    return estimate_us([Reshape(conv.shape), conv], target)
+    return estimate_us([Reshape(conv.shape), conv], costs)
 
 
-def plan_for(spec: Spec, target: Target, schedule: Schedule) -> Plan:
+def plan_for(spec: Spec, costs: CostModel, schedule: Schedule) -> Plan:
     batch, channels = _batch(spec), _channels(spec, spec.inputs)
     sources, results = [w.source for w in spec.windows], [w.result for w in spec.windows]
     ops: list[Op] = [
-        *reorder(spec, spec.inputs, sum((batch, channels, *sources), ()), target),
+        *reorder(spec, spec.inputs, sum((batch, channels, *sources), ()), costs),
         Reshape(spec.shape(batch, channels, *sources)),
     ]
     done: set[int] = set()
@@ -72,6 +72,6 @@ def plan_for(spec: Spec, target: Target, schedule: Schedule) -> Plan:
         after = _channels(spec, spec.outputs) if is_last else _surviving(step, channels)
         ops.append(_stage(spec, step, channels, after, done))
         channels, done = after, done | step.taps
-    reordering = reorder(spec, sum((batch, channels, *results), ()), spec.outputs, target)
+    reordering = reorder(spec, sum((batch, channels, *results), ()), spec.outputs, costs)
     ops = with_affine(spec, ops, channels, reordering, spec.outputs)
-    return Plan(spec, tuple(ops), spec.outputs, estimate_us(ops, target))
+    return Plan(spec, tuple(ops), spec.outputs, estimate_us(ops, costs))

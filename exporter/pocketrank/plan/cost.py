@@ -21,7 +21,7 @@ MINOR_SHARE = 0.08
 
 
 @dataclass(frozen=True)
-class Target:
+class CostModel:
     """A runtime as the planner sees it. Times are in nanoseconds."""
 
     # Convs run channels-last, where a kernel's height can reach an index without a transpose.
@@ -48,7 +48,7 @@ class Target:
     tiles: bool = True
 
 
-XNNPACK = Target(
+XNNPACK = CostModel(
     channels_last=True,
     lanes=16,
     rank_multiples=(4, 8, 16),
@@ -67,97 +67,97 @@ def _spilled(elements: int) -> int:
     return max(0, elements - CACHED_ELEMENTS)
 
 
-def _memory_ns(shape: Shape, target: Target) -> float:
-    elements = prod(shape[:-1]) * _round_up(shape[-1], target.row_alignment)
+def _memory_ns(shape: Shape, costs: CostModel) -> float:
+    elements = prod(shape[:-1]) * _round_up(shape[-1], costs.row_alignment)
     spill = _spilled(elements) + 2 * max(0, elements - LAST_LEVEL_ELEMENTS)
     return STREAM / 2 * (elements - prod(shape)) + SPILL * spill
 
 
-def matmul_ns(rows: int, inner: int, columns: int, target: Target) -> float:
-    columns = _round_up(columns, target.lanes)
+def matmul_ns(rows: int, inner: int, columns: int, costs: CostModel) -> float:
+    columns = _round_up(columns, costs.lanes)
     # Kernels work on two blocks at a time, and are slower on a single one.
-    per_input = target.per_input + 0.02 * (columns // target.lanes % 2)
+    per_input = costs.per_input + 0.02 * (columns // costs.lanes % 2)
     weights = 0.015 * inner * columns + 0.012 * _spilled(inner * columns)
     return rows * (MULTIPLY_ADD * (inner + 1) * columns + per_input * inner) + weights
 
 
-def _transpose_ns(op: Transpose, target: Target) -> float:
+def _transpose_ns(op: Transpose, costs: CostModel) -> float:
     last = len(op.shape) - 1
     moved = [axis for place, axis in enumerate(op.permutation) if axis != place]
     is_scattered = len(moved) > 2 or (bool(moved) and abs(moved[0] - moved[1]) > 1)
-    each = target.per_scattered * is_scattered
+    each = costs.per_scattered * is_scattered
     if op.permutation[last] == last:
-        each += STREAM + target.per_run / op.shape[last]
+        each += STREAM + costs.per_run / op.shape[last]
     else:
         written, read = op.shape[last], op.shape[op.permutation.index(last)]
         unused = [_round_up(side, TRANSPOSE_TILE) / side - 1 for side in (written, read)]
-        each += SHUFFLE + target.per_input * (unused[0] + unused[1] / 3) + 5 / (written * read)
+        each += SHUFFLE + costs.per_input * (unused[0] + unused[1] / 3) + 5 / (written * read)
     return each * prod(op.shape)
 
 
-def _conv_ns(op: Conv, before: Shape, target: Target) -> float:
+def _conv_ns(op: Conv, before: Shape, costs: CostModel) -> float:
     outputs, inputs, height, width = op.weight.shape
     positions, taps = prod(op.shape) // outputs, height * width
-    ragged = outputs % target.lanes != 0
+    ragged = outputs % costs.lanes != 0
     if op.groups > 1 and inputs == 1 and outputs == op.groups:
-        time = DEPTHWISE_TAP * positions * _round_up(outputs, target.lanes) * max(taps, 4)
-        time *= target.ragged_conv if ragged else 1
-    elif target.channels_last or taps > 1 or (op.shape[2] > 1 and not ragged):
+        time = DEPTHWISE_TAP * positions * _round_up(outputs, costs.lanes) * max(taps, 4)
+        time *= costs.ragged_conv if ragged else 1
+    elif costs.channels_last or taps > 1 or (op.shape[2] > 1 and not ragged):
         # Each tap costs a pointer per row, about as much as one or two more channels.
         inner = (inputs + (taps > 1) + (taps > 1 and inputs < 8)) * taps
-        time = op.groups * matmul_ns(positions, inner, outputs // op.groups, target)
+        time = op.groups * matmul_ns(positions, inner, outputs // op.groups, costs)
         time *= 1.08 if taps > 1 else 1
     else:
         # The positions fill the lanes, and are packed anew for every image.
-        padded = op.shape[0] * _round_up(positions // op.shape[0], target.lanes)
-        packing = target.per_packed * padded * (inputs * op.groups + outputs)
+        padded = op.shape[0] * _round_up(positions // op.shape[0], costs.lanes)
+        packing = costs.per_packed * padded * (inputs * op.groups + outputs)
         time = MULTIPLY_ADD * padded * op.weight.size + packing
-    if op.channels_last and not target.channels_last:
-        time += SHUFFLE * (prod(before) + prod(op.shape)) + 2 * target.per_op
+    if op.channels_last and not costs.channels_last:
+        time += SHUFFLE * (prod(before) + prod(op.shape)) + 2 * costs.per_op
     return time
 
 
-def _op_ns(op: Op, before: Shape, target: Target) -> float:
+def _op_ns(op: Op, before: Shape, costs: CostModel) -> float:
     match op:
         case Tiled():
             copies = STREAM * (prod(before) + prod(op.shape))
-            return copies + op.shape[0] * (1000 * estimate_us(op.ops, target) + target.per_op)
+            return copies + op.shape[0] * (1000 * estimate_us(op.ops, costs) + costs.per_op)
         case Transpose():
-            return _transpose_ns(op, target)
+            return _transpose_ns(op, costs)
         case Linear():
-            return target.linear_penalty * matmul_ns(op.shape[0], before[-1], op.shape[1], target)
+            return costs.linear_penalty * matmul_ns(op.shape[0], before[-1], op.shape[1], costs)
         case Conv():
-            return _conv_ns(op, before, target)
+            return _conv_ns(op, before, costs)
         case Gather():
-            fetch = SHUFFLE * prod(op.slice_shape or op.shape) + 10 * target.per_op
+            fetch = SHUFFLE * prod(op.slice_shape or op.shape) + 10 * costs.per_op
             if not op.contracts:
                 return fetch + STREAM * prod(op.shape)
-            each = matmul_ns(op.shape[-2], before[-1], op.shape[-1], target)
+            each = matmul_ns(op.shape[-2], before[-1], op.shape[-1], costs)
             return fetch + prod(op.shape[:-2]) * (each + 20)
-    return prod(op.shape) * (STREAM + target.per_run / op.shape[-1])
+    return prod(op.shape) * (STREAM + costs.per_run / op.shape[-1])
 
 
-def _op_us(op: Op, before: Shape, target: Target) -> float:
-    memory = _memory_ns(before, target) + _memory_ns(op.shape, target)
-    return (target.per_op + _op_ns(op, before, target) + memory) / 1000
+def _op_us(op: Op, before: Shape, costs: CostModel) -> float:
+    memory = _memory_ns(before, costs) + _memory_ns(op.shape, costs)
+    return (costs.per_op + _op_ns(op, before, costs) + memory) / 1000
 
 
-def _costs(ops: Sequence[Op], target: Target) -> list[tuple[Op, float]]:
+def _costs(ops: Sequence[Op], costs: CostModel) -> list[tuple[Op, float]]:
     steps = [(before, op) for before, op in pairwise(ops) if not isinstance(op, Reshape)]
-    return [(op, _op_us(op, before.shape, target)) for before, op in steps]
+    return [(op, _op_us(op, before.shape, costs)) for before, op in steps]
 
 
-def estimate_us(ops: Sequence[Op], target: Target) -> float:
+def estimate_us(ops: Sequence[Op], costs: CostModel) -> float:
     """The first operation must be a reshape, which gives the input's shape."""
-    return sum(cost for _, cost in _costs(ops, target))
+    return sum(cost for _, cost in _costs(ops, costs))
 
 
-def outline(ops: Sequence[Op], target: Target) -> tuple[object, ...]:
+def outline(ops: Sequence[Op], costs: CostModel) -> tuple[object, ...]:
     """The operations that matter. The estimate errs most between outlines, and least within."""
-    costs = _costs(ops, target)
+    costs = _costs(ops, costs)
     floor = MINOR_SHARE * sum(cost for _, cost in costs)
     major = [op for op, cost in costs if cost > floor]
     return tuple(
-        outline(op.ops, target) if isinstance(op, Tiled) else (type(op), prod(op.shape))
+        outline(op.ops, costs) if isinstance(op, Tiled) else (type(op), prod(op.shape))
         for op in major
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from pocketrank.ir import Indices, Spec
-from pocketrank.plan.cost import Target
+from pocketrank.plan.cost import CostModel
 from pocketrank.plan.ops import Conv, Gather, Linear, Op, Reshape, Scale, Weight
 from pocketrank.plan.schedules import Step
 from pocketrank.plan.transposes import reorder
@@ -77,7 +77,7 @@ def _channels_first(spec: Spec, step: Step, layout: Indices, made: Indices) -> M
     return Move(ops, batch + made + width, made)
 
 
-def _gather(spec: Spec, step: Step, layout: Indices, made: Indices, target: Target) -> Move:
+def _gather(spec: Spec, step: Step, layout: Indices, made: Indices, costs: CostModel) -> Move:
     tokens = spec.inputs
     kept, inner = _among(layout, step.kept), _among(layout, step.summed)
     rows = tuple(index for index in _among(layout, step.passing) if index not in tokens)
@@ -100,7 +100,7 @@ def _gather(spec: Spec, step: Step, layout: Indices, made: Indices, target: Targ
         if not made:
             before, operand, after = before[:3], operand[:3], after[:3]
     gather = Gather(spec.shape(*after), weight, divisor, spec.shape(*operand), bool(inner))
-    ops = [*reorder(spec, layout, sum(before, ()), target), Reshape(spec.shape(*before)), gather]
+    ops = [*reorder(spec, layout, sum(before, ()), costs), Reshape(spec.shape(*before)), gather]
     return Move(ops, sum(after, ()), made)
 
 
@@ -112,7 +112,7 @@ def _made_orders(spec: Spec, step: Step) -> list[Indices]:
     return list(dict.fromkeys(orders))
 
 
-def _arrangements(spec: Spec, step: Step, layout: Indices, target: Target) -> list[Indices]:
+def _arrangements(spec: Spec, step: Step, layout: Indices, costs: CostModel) -> list[Indices]:
     """Layouts one transpose away that may suit the step."""
     passing, kept, summed = (
         _among(layout, part) for part in (step.passing, step.kept, step.summed)
@@ -124,19 +124,19 @@ def _arrangements(spec: Spec, step: Step, layout: Indices, target: Target) -> li
         if index not in step.passing and following not in step.summed - step.kept:
             for start in {0, min(batch, first), first} if end > first else ():
                 found.append(layout[:start] + layout[end:] + layout[start:end])
-    if not target.channels_last:
+    if not costs.channels_last:
         found += [summed + passing, passing[:batch] + summed + passing[batch:]] if not kept else []
     fixed = layout[:1] if spec.dynamic_batch else ()
     return [a for a in dict.fromkeys(found) if a != layout and a[: len(fixed)] == fixed]
 
 
-def moves(spec: Spec, step: Step, layout: Indices, target: Target) -> Iterator[Move]:
+def moves(spec: Spec, step: Step, layout: Indices, costs: CostModel) -> Iterator[Move]:
     orders = _made_orders(spec, step)
     if step.rows:
-        yield from (_gather(spec, step, layout, made, target) for made in orders)
+        yield from (_gather(spec, step, layout, made, costs) for made in orders)
         return
-    matchers = [_channels_last] if target.channels_last else [_channels_last, _channels_first]
-    for arranged in (layout, *_arrangements(spec, step, layout, target)):
+    matchers = [_channels_last] if costs.channels_last else [_channels_last, _channels_first]
+    for arranged in (layout, *_arrangements(spec, step, layout, costs)):
         reordering = None
         for matcher in matchers:
             for made in orders:
@@ -145,8 +145,8 @@ def moves(spec: Spec, step: Step, layout: Indices, target: Target) -> Iterator[M
                     break
                 last = move.ops[-1]
                 sums_height = isinstance(last, Conv) and last.channels_last and last.groups == 1
-                if sums_height and not target.channels_last:
+                if sums_height and not costs.channels_last:
                     break
                 if reordering is None:
-                    reordering = reorder(spec, layout, arranged, target)
+                    reordering = reorder(spec, layout, arranged, costs)
                 yield Move(reordering + move.ops, move.layout, move.channels)

@@ -1,4 +1,4 @@
-"""A layer's shapes and a target in, ranked plans out."""
+"""A layer's shapes and a cost model in, ranked plans out."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from typing import Literal
 
 from pocketrank.ir import Indices, Spec
 from pocketrank.plan import contraction, convolution
-from pocketrank.plan.cost import Target, estimate_us, outline
+from pocketrank.plan.cost import CostModel, estimate_us, outline
 from pocketrank.plan.ops import Reshape, Tiled
 from pocketrank.plan.plan import Plan, varied
 from pocketrank.plan.schedules import Schedule, best_schedules, step_of
@@ -28,22 +28,22 @@ class Request:
     """`layout` is the input's index order. With `any_output_order`, the next layer adapts."""
 
     spec: Spec
-    target: Target
+    costs: CostModel
     layout: Indices
     any_output_order: bool = False
 
 
 def _plans(request: Request, spec: Spec, schedule: Schedule) -> list[Plan]:
     if spec.windows:
-        return [convolution.plan_for(spec, request.target, schedule)]
+        return [convolution.plan_for(spec, request.costs, schedule)]
     plans = contraction.plans_for(
-        spec, request.target, schedule, request.layout, request.any_output_order
+        spec, request.costs, schedule, request.layout, request.any_output_order
     )
     return sorted(plans, key=lambda plan: plan.estimated_us)
 
 
-def _paddings(spec: Spec, target: Target) -> list[Spec]:
-    padded = [spec.padded(multiple) for multiple in target.rank_multiples]
+def _paddings(spec: Spec, costs: CostModel) -> list[Spec]:
+    padded = [spec.padded(multiple) for multiple in costs.rank_multiples]
     worthwhile = [other for other in padded if other.weights <= (1 + MAX_PADDING) * spec.weights]
     return list(dict.fromkeys([spec, *worthwhile]))
 
@@ -64,8 +64,8 @@ def dense_plan(request: Request) -> Plan:
 def _whole_plans(request: Request, prefer: Preference) -> list[Plan]:
     family = convolution if request.spec.windows else contraction
     shortlist = []
-    for spec in _paddings(request.spec, request.target):
-        cost_of = partial(family.step_cost, spec, request.target)
+    for spec in _paddings(request.spec, request.costs):
+        cost_of = partial(family.step_cost, spec, request.costs)
         budget = weight_budget(request.spec, spec, prefer)
         found = best_schedules(spec, budget, SCHEDULES, cost_of)
         shortlist += [(schedule, spec, budget) for schedule in found]
@@ -81,7 +81,7 @@ def _whole_plans(request: Request, prefer: Preference) -> list[Plan]:
 
 def _tiled_plans(request: Request, prefer: Preference, best: Plan) -> Iterator[Plan]:
     spec, largest = request.spec, max(prod(op.shape) for op in best.ops)
-    if spec.windows or spec.rows or spec.dynamic_batch or not request.target.tiles:
+    if spec.windows or spec.rows or spec.dynamic_batch or not request.costs.tiles:
         return
     batch = request.layout[:1]
     if largest < TILED_ELEMENTS or batch != spec.outputs[:1] or batch[0] in spec.holders:
@@ -96,7 +96,7 @@ def _tiled_plans(request: Request, prefer: Preference, best: Plan) -> Iterator[P
             tiled = Tiled((count, outputs), (*plan.ops, Reshape((1, outputs))))
             ops = (Reshape((count, inputs)), tiled)
             if not plan.is_dense:
-                yield replace(plan, ops=ops, estimated_us=estimate_us(ops, request.target))
+                yield replace(plan, ops=ops, estimated_us=estimate_us(ops, request.costs))
 
 
 @lru_cache(maxsize=1024)
@@ -107,4 +107,4 @@ def ranked_plans(request: Request, prefer: Preference) -> list[Plan]:
     distinct: dict[tuple[str, ...], Plan] = {}
     for plan in sorted(plans, key=lambda plan: (plan.estimated_us, plan.weights)):
         distinct.setdefault(tuple(plan.steps()), plan)
-    return varied(distinct.values(), lambda plan: outline(plan.ops, request.target))
+    return varied(distinct.values(), lambda plan: outline(plan.ops, request.costs))

@@ -1,7 +1,7 @@
 """Reorders indices with transposes of rank 4 at most."""
 
 from pocketrank.ir import Indices, Spec
-from pocketrank.plan.cost import Target, estimate_us
+from pocketrank.plan.cost import CostModel, estimate_us
 from pocketrank.plan.ops import Op, Reshape, Transpose
 
 MAX_RANK = 4
@@ -36,10 +36,10 @@ def _rotations(spec: Spec, current: Indices, wanted: Indices) -> list[Op]:
     return ops
 
 
-def reorder(spec: Spec, current: Indices, wanted: Indices, target: Target) -> list[Op]:
+def reorder(spec: Spec, current: Indices, wanted: Indices, costs: CostModel) -> list[Op]:
     if current == wanted:
         return []
     runs, rotations = _runs(current, wanted), _rotations(spec, current, wanted)
     if len(runs) > MAX_RANK or len(rotations) == 2:
         return rotations
-    return min(_transpose(spec, current, runs), rotations, key=lambda ops: estimate_us(ops, target))
+    return min(_transpose(spec, current, runs), rotations, key=lambda ops: estimate_us(ops, costs))

@@ -6,7 +6,7 @@ from functools import cache
 
 from pocketrank.capture.program import Program
 from pocketrank.capture.regions import Layer
-from pocketrank.plan.cost import Target
+from pocketrank.plan.cost import CostModel
 from pocketrank.plan.ops import Transpose, untiled
 from pocketrank.plan.plan import Plan
 from pocketrank.plan.search import Preference, Request, dense_plan, ranked_plans
@@ -91,7 +91,7 @@ def choose(request: Request, prefer: Preference, timer: Timer | None) -> Choice:
 
 def choose_plans(
     program: Program,
-    target: Target,
+    costs: CostModel,
     prefer: Preference,
     timer: Timer | None,
     progress: Callable[[str], object] = lambda _: None,
@@ -107,12 +107,11 @@ def choose_plans(
         if layer.producer:
             arriving = choices[layer.producer].plan.layout
             layout = tuple(index for given in arriving for index in layer.from_producer[given])
-        choices[layer] = choose_once(Request(layer.spec, target, layout, layer in producers))
+        choices[layer] = choose_once(Request(layer.spec, costs, layout, layer in producers))
     return choices
 
 
-def dense_plans(program: Program, target: Target) -> dict[Layer, Plan]:
+def dense_plans(program: Program, costs: CostModel) -> dict[Layer, Plan]:
     return {
-        layer: dense_plan(Request(layer.spec, target, layer.spec.inputs))
-        for layer in program.layers
+        layer: dense_plan(Request(layer.spec, costs, layer.spec.inputs)) for layer in program.layers
     }

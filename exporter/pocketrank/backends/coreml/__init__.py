@@ -4,11 +4,11 @@ from pocketrank.backends.base import Backend
 from pocketrank.backends.coreml.convert import convert, load
 from pocketrank.backends.coreml.evaluate import evaluate
 from pocketrank.backends.coreml.read import read
-from pocketrank.plan.cost import Target
+from pocketrank.plan.cost import CostModel
 
 # Apple's guidance for the Neural Engine: (batch, channels, 1, width) through 1x1 convs, few
 # transposes, and a last axis that is stored padded to 64 bytes.
-TARGET = Target(
+COSTS = CostModel(
     channels_last=False,
     lanes=16,
     rank_multiples=(16,),
@@ -30,7 +30,7 @@ RESPELLED = (
 BACKEND = Backend(
     "coreml",
     ("coremltools",),
-    TARGET,
+    COSTS,
     load,
     convert,
     read,

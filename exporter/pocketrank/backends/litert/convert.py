@@ -52,7 +52,7 @@ def _write(job: Conversion, example: list[Any], path: Path) -> None:
 def convert(job: Conversion) -> None:
     from pocketrank.backends.litert.batch import BATCHES, merge_batches
     from pocketrank.backends.litert.ordering import use_own_topk
-    from pocketrank.capture.batch import with_batch
+    from pocketrank.graph.batch import with_batch
     from pocketrank.lowering.recurrence import use_loops
 
     use_own_topk(job.module)

@@ -3,9 +3,9 @@
 from pocketrank.backends.base import Backend
 from pocketrank.backends.onnx.convert import convert, load
 from pocketrank.backends.onnx.read import read
-from pocketrank.plan.cost import Target
+from pocketrank.plan.cost import CostModel
 
-TARGET = Target(
+COSTS = CostModel(
     channels_last=False,
     lanes=16,
     rank_multiples=(4, 8, 16),
@@ -28,7 +28,7 @@ RESPELLED = (
 BACKEND = Backend(
     "onnx",
     ("onnx", "onnxscript", "onnxruntime"),
-    TARGET,
+    COSTS,
     load,
     convert,
     read,

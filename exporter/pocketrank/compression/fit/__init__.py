@@ -1,0 +1,1 @@
+"""Gives the chosen forms their weights."""

@@ -1,0 +1,1 @@
+"""What each form of a layer would cost, and how much harm it would do."""

@@ -1,0 +1,1 @@
+"""What a compression cost, measured on the exported files."""

@@ -1,1 +1,0 @@
-"""Loads the model and the example inputs that a command line names."""
