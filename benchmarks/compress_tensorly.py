@@ -19,14 +19,16 @@ from tensorly.decomposition import parafac, partial_tucker, tensor_train
 from torch import Tensor, nn
 
 from pocketrank.backends import backend_named
+from pocketrank.backends.base import Target
 from pocketrank.bundle.folder import REPORT_FILE
 from pocketrank.compression.measure.trial_files import TrialFiles, file_outputs
-from pocketrank.compression.methods.base import Form, blank
+from pocketrank.compression.methods import Form
 from pocketrank.compression.model_graph import ModelGraph
 from pocketrank.compression.report.rows import score_row, time_rows
 from pocketrank.compression.report.schema import Report, Row
 from pocketrank.data.reader import read_data
 from pocketrank.models.source import load_source
+from pocketrank.quantize.schemes import FP32
 
 
 def _svd(matrix: Tensor, rank: int) -> tuple[Tensor, Tensor]:
@@ -56,7 +58,7 @@ def tensorly_model(graph: ModelGraph, report: Report, sweeps: int) -> nn.Module:
     for entry in report.layers:
         dense = graph.dense.get(f"model.{entry.name}")
         if entry.rank and isinstance(dense, nn.Conv2d | nn.Linear):
-            layer: Any = blank(dense, Form(entry.method, entry.rank))
+            layer: Any = Form(entry.method, entry.rank).blank(dense)
             factors = tensorly_factors(dense.weight, entry.method, layer.rank, sweeps)
             for parameter, factor in zip(layer.factors(), factors, strict=True):
                 parameter.copy_(factor.reshape(parameter.shape))
@@ -106,12 +108,12 @@ def main() -> None:
     seconds = time.monotonic() - began
 
     with TemporaryDirectory() as scratch:
-        bench = TrialFiles(backend, "fp32", model, example, [], None, Path(scratch))
+        bench = TrialFiles(Target(backend, FP32), model, example, [], None, Path(scratch))
         name = f"model{backend.format.suffix}"
         paths = [
             options.bundle / "dense" / name,
             options.bundle / name,
-            bench.export(rival, "fp32"),
+            bench.export(rival, FP32),
         ]
         paths = [path.resolve() for path in paths]
         rows = [Row(format=backend.name, variant="dense", precision="fp32")]
@@ -122,7 +124,7 @@ def main() -> None:
     for label, row, output, cost in zip(
         ("dense", "pocketrank", "TensorLy"), rows, outputs, costs, strict=True
     ):
-        score_row(row, output, outputs[0], data.labels)
+        score_row(row, output, outputs[0], data.labels, graph.tasks[0])
         assert row.accuracy
         top1 = f"top-1 {row.accuracy.value:.1f} ({row.accuracy.low:.1f} to {row.accuracy.high:.1f})"
         print(f"{label:11}{row.speedup.ratio if row.speedup else 1:5.2f}x  {top1}  {cost}")

@@ -19,7 +19,7 @@ from torch import nn
 
 import pocketbench
 import pocketrank
-from mnist_training import Data, Stage, narrowed, train
+from mnist_training import Data, WeightedOp, narrowed, train
 from pocketbench.engines import engine_class
 from pocketrank.backends import BACKENDS, processes
 from pocketrank.nn import SBPGate, to_sparse_vd
@@ -56,7 +56,7 @@ class Recipe:
     paper: str
     build: Callable[[], nn.Sequential]
     make_variational: Callable[[nn.Sequential], nn.Sequential]
-    stages: Sequence[Stage]
+    stages: Sequence[WeightedOp]
 
 
 RECIPES = {
@@ -65,10 +65,10 @@ RECIPES = {
         lenet300,
         to_sparse_vd,
         [
-            Stage(5, rate=1.5e-3),
-            Stage(40, kl=1.3, rate=1.5e-3, warmup=0.15),
-            Stage(120, kl=2.1, rate=1.5e-3),
-            Stage(10),
+            WeightedOp(5, rate=1.5e-3),
+            WeightedOp(40, kl=1.3, rate=1.5e-3, warmup=0.15),
+            WeightedOp(120, kl=2.1, rate=1.5e-3),
+            WeightedOp(10),
         ],
     ),
     "lenet5-vd": Recipe(
@@ -76,10 +76,12 @@ RECIPES = {
         lenet5,
         to_sparse_vd,
         [
-            Stage(1, rate=2e-3, batch=100, shifted_share=0),
-            Stage(30, kl=1.7, rate=2e-3, noise_rate=1e-2, warmup=0.1, batch=100, shifted_share=0),
-            Stage(90, kl=2.85, rate=2e-3, batch=100),
-            Stage(40, rate=3e-3),
+            WeightedOp(1, rate=2e-3, batch=100, shifted_share=0),
+            WeightedOp(
+                30, kl=1.7, rate=2e-3, noise_rate=1e-2, warmup=0.1, batch=100, shifted_share=0
+            ),
+            WeightedOp(90, kl=2.85, rate=2e-3, batch=100),
+            WeightedOp(40, rate=3e-3),
         ],
     ),
     "lenet5-sbp": Recipe(
@@ -87,9 +89,9 @@ RECIPES = {
         lenet5,
         with_gates,
         [
-            Stage(2, rate=1.5e-3),
-            Stage(12, kl=3, rate=1.5e-3, noise_rate=1e-2, warmup=0.1),
-            Stage(40, rate=3e-3),
+            WeightedOp(2, rate=1.5e-3),
+            WeightedOp(12, kl=3, rate=1.5e-3, noise_rate=1e-2, warmup=0.1),
+            WeightedOp(40, rate=3e-3),
         ],
     ),
 }

@@ -17,7 +17,7 @@ Data = tuple[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
-class Stage:
+class WeightedOp:
     """`kl` is in units of 1 / 50,000, so that it pulls as hard with or without the holdout.
 
     With no `kl` the noise is off, and only the weights that are kept are trained.
@@ -92,7 +92,7 @@ def _fix_masks(model: nn.Module) -> None:
             layer.log_sigma2.data.copy_(torch.where(layer.mask, -60.0, 20.0))
 
 
-def train(model: nn.Module, data: Data, stage: Stage, watch: Data | None) -> None:
+def train(model: nn.Module, data: Data, stage: WeightedOp, watch: Data | None) -> None:
     images, labels = data
     if not stage.kl:
         _fix_masks(model)

@@ -27,7 +27,6 @@ from pocketrank.capture.program import capture
 from pocketrank.plan.cost import XNNPACK
 from pocketrank.plan.ops import Linear, Reshape, Weight
 from pocketrank.plan.search import Request, ranked_plans
-from pocketrank.tune.probes import probe_file
 from workloads import FIXED, Workload, drawn
 
 RUNTIMES = ["onnx", "litert", "executorch"]
@@ -101,7 +100,7 @@ def measure(name: str, workload: Workload, folder: Path, thread_counts: list[int
     for runtime in RUNTIMES:
         theirs, matmul = (folder / (stem + FORMATS[runtime].suffix) for stem in ("stock", "matmul"))
         matmul.write_bytes(
-            processes.in_process(log, BACKENDS[runtime], probe_file, runtime, MATMUL)
+            processes.in_process(log, BACKENDS[runtime], BACKENDS[runtime].probe, MATMUL)
         )
         files = {"pocketrank": bundle.file(runtime), "speed": fast.file(runtime)}
         if bundle.manifest.file(runtime, "dense"):

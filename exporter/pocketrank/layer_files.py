@@ -8,7 +8,6 @@ from pocketbench.measure import LayerFiles
 from pocketrank.backends.processes import in_process, new_log
 from pocketrank.backends.selection import select_backends
 from pocketrank.plan.ops import ops_from_json
-from pocketrank.tune.probes import probe_file
 
 MAX_DENSE_BYTES = 256 * 2**20
 
@@ -29,7 +28,6 @@ def write_layer(layer: LayerRecord, format_name: str) -> LayerFiles:
     (backend,), _ = select_backends([format_name])
     with _one_at_a_time:
         contents = [
-            in_process(_log(), backend, probe_file, format_name, ops_from_json(probe))
-            for probe in probes
+            in_process(_log(), backend, backend.probe, ops_from_json(probe)) for probe in probes
         ]
     return LayerFiles(contents, note)

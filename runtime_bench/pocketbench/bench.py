@@ -27,7 +27,7 @@ PathLike = str | os.PathLike[str]
 
 MAX_THREADS = 256
 MAX_SUSTAINED_SECONDS = 1500
-ACCELERATOR_FORMATS = {"gpu": "litert", "xnnpack": "onnx"}
+ACCELERATOR_FORMATS = {f.accelerator: f.name for f in FORMATS.values() if f.accelerator}
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,8 @@ def _fill(
     elif entry.accelerator and ACCELERATOR_FORMATS[entry.accelerator] != subject.format:
         entry.accelerator, entry.skipped = None, f"{title} has no {entry.accelerator} option."
     else:
-        if subject.format == "coreml":
-            entry.threads = None  # Core ML takes no thread count.
+        if FORMATS[subject.format].platform == "ios":
+            entry.threads = None
         with temporary_folder() as folder:
             trial = Trial(subject, runner, entry, threads, folder)
             trial.race()

@@ -14,10 +14,14 @@ class Format:
     title: str
     suffix: str
     runtime_package: str
+    # The demo app that runs it. What only iOS runs needs a Mac here, and picks its own threads.
+    platform: str = "android"
+    # What `bench --accelerator` can choose for it on a phone.
+    accelerator: str | None = None
 
     @property
     def runs_on_host(self) -> bool:
-        return self.name != "coreml" or sys.platform == "darwin"
+        return self.platform != "ios" or sys.platform == "darwin"
 
     def runtime_version(self) -> str:
         return installed_version(self.runtime_package, extra=self.name)
@@ -27,11 +31,15 @@ FORMATS = {
     entry.name: entry
     for entry in (
         Format("executorch", "ExecuTorch", ".pte", "executorch"),
-        Format("litert", "LiteRT", ".tflite", "ai-edge-litert"),
-        Format("coreml", "Core ML", ".mlpackage", "coremltools"),
-        Format("onnx", "ONNX Runtime", ".onnx", "onnxruntime"),
+        Format("litert", "LiteRT", ".tflite", "ai-edge-litert", accelerator="gpu"),
+        Format("coreml", "Core ML", ".mlpackage", "coremltools", platform="ios"),
+        Format("onnx", "ONNX Runtime", ".onnx", "onnxruntime", accelerator="xnnpack"),
     )
 }
+
+
+def formats_for(platform: str) -> tuple[str, ...]:
+    return tuple(entry.name for entry in FORMATS.values() if entry.platform == platform)
 
 
 def _install_line(extra: str) -> str:

@@ -70,7 +70,7 @@ def _bundle_subjects(bundle: Path) -> list[Subject]:
 def subjects_at(path: Path) -> list[Subject]:
     if not path.exists():
         raise PocketError(f"{path} does not exist. Give a bundle folder or a model file.")
-    if path.is_dir() and path.suffix != FORMATS["coreml"].suffix:
+    if path.is_dir() and all(path.suffix != entry.suffix for entry in FORMATS.values()):
         return _bundle_subjects(path)
     return [Subject(path.name, format_of(path).name, Contender(path))]
 

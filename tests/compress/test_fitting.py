@@ -14,13 +14,15 @@ from pocketrank.compression.fit.distillation import distil, held_out_divergence
 from pocketrank.compression.measure.prices import size_prices
 from pocketrank.compression.measure.sensitivity import measure_sensitivity
 from pocketrank.compression.measure.survey import survey
-from pocketrank.compression.methods.base import CHAINS, LOW_RANK, Form
+from pocketrank.compression.methods import Form, conv_chains
 from pocketrank.compression.model_graph import ModelGraph
 from pocketrank.compression.report.schema import Estimate, Row, int8_verdict
 from pocketrank.compression.search.allocation import allocate, most_saved, total
 from pocketrank.compression.search.whole_model import settle
 from pocketrank.data.dataset import batches_of
-from pocketrank.quantize.drop import estimated_drop
+from pocketrank.tasks import classifier
+
+LOW_RANK, CHAINS = "low-rank", [method.name for method in conv_chains.METHODS]
 
 
 @pytest.fixture(autouse=True)
@@ -212,9 +214,9 @@ def test_the_estimated_drop_follows_the_true_one():
     dense = 3 * torch.randn(20_000, 10)
     labels, noisy = torch.multinomial(dense.softmax(1), 1)[:, 0], dense + torch.randn_like(dense)
     true = Estimate.of_drop(noisy.argmax(1) == labels, dense.argmax(1) == labels)
-    assert true.low < estimated_drop(noisy, dense) < true.high
-    assert estimated_drop(dense, dense) == 0
-    assert estimated_drop(torch.randn_like(dense), 1e-3 * dense) > 15
+    assert true.low < classifier.TASK.drop(noisy, dense) < true.high
+    assert classifier.TASK.drop(dense, dense) == 0
+    assert classifier.TASK.drop(torch.randn_like(dense), 1e-3 * dense) > 15
 
 
 def test_intervals_match_textbook_values():

@@ -10,11 +10,10 @@ from pocketbench.host import host_runner
 from pocketrank import PocketError
 from pocketrank.backends import BACKENDS
 from pocketrank.backends.processes import new_log
+from pocketrank.graph.weighted import weighted_ops
 from pocketrank.nn import CPConv2d, LowRankLinear
 from pocketrank.plan.ops import Conv, Linear, Reshape, Weight
 from pocketrank.quantize.prepare import prepare
-from pocketrank.quantize.schemes import STATIC_INT8
-from pocketrank.quantize.stages import find_stages
 from pocketrank.tune.timer import Timer
 
 RUNTIMES = ["executorch", "litert", "onnx"]
@@ -102,9 +101,9 @@ def test_a_sensitive_conv_stays_float_in_a_static_model_with_batch_norm(tmp_path
 def test_rebalancing_keeps_the_function_and_evens_the_channels():
     layer, images = badly_scaled_cp(), torch.randn(4, 64, 8, 8)
     lowered = pocketrank.lower(layer, images, prefer="size").graph
-    balanced = prepare(lowered, STATIC_INT8["litert"], [[images]]).module
+    balanced = prepare(lowered, BACKENDS["litert"].roundings[1], [[images]]).module
     assert_close(balanced(images), layer(images))
-    norms = next(iter(find_stages(balanced).values())).weight.flatten(1).norm(dim=1)
+    norms = next(iter(weighted_ops(balanced).values())).weight.flatten(1).norm(dim=1)
     assert norms.max() < 4 * norms.min()
 
 

@@ -9,12 +9,12 @@ from torch import nn
 import pocketrank
 from checks import assert_close
 from pocketbench.errors import PocketError
+from pocketrank.backends import BACKENDS
 from pocketrank.bundle.running import run_file
-from pocketrank.quantize.drop import estimated_drop
 from pocketrank.quantize.prepare import prepare
 from pocketrank.quantize.regions import Role, Step, narrow_steps
-from pocketrank.quantize.schemes import DYNAMIC_INT8, STATIC_INT8
 from pocketrank.quantize.trial import Trial
+from pocketrank.tasks import classifier
 
 RUNTIMES = ["executorch", "litert", "onnx"]
 QUICK = {"baseline": False, "tune": False}
@@ -194,8 +194,8 @@ def test_near_ties_count_for_less_than_clear_answers_however_unsure_the_model():
     dense = 1e-3 * torch.stack([leads, 0 * leads], 1)
     tied, clear = dense.clone(), dense.clone()
     tied[:10], clear[-10:] = -dense[:10], -dense[-10:]
-    assert estimated_drop(tied, dense) == pytest.approx(0.2)
-    assert estimated_drop(clear, dense) == pytest.approx(2)
+    assert classifier.TASK.drop(tied, dense) == pytest.approx(0.2)
+    assert classifier.TASK.drop(clear, dense) == pytest.approx(2)
 
 
 def test_scores_and_labels_have_limits_of_their_own():
@@ -205,8 +205,11 @@ def test_scores_and_labels_have_limits_of_their_own():
 
 
 @settings(max_examples=10)
-@given(st.integers(0, 999), st.sampled_from([STATIC_INT8["litert"], DYNAMIC_INT8["onnx"]]))
-def test_equalising_keeps_the_function(seed, scheme):
+@given(
+    st.integers(0, 999),
+    st.sampled_from([BACKENDS["litert"].roundings[1], BACKENDS["onnx"].roundings[2]]),
+)
+def test_equalising_keeps_the_function(seed, rounding):
     torch.manual_seed(seed)
     convs = [nn.Conv2d(3, 6, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(6, 6, 1)]
     linears = [nn.Flatten(), nn.Linear(24, 8), nn.LeakyReLU(), nn.Linear(8, 5)]
@@ -216,7 +219,7 @@ def test_equalising_keeps_the_function(seed, scheme):
     images = torch.randn(8, 3, 4, 4) * 10 ** torch.randn(3, 1, 1)
     lowered = pocketrank.lower(model, images).graph
     unseen = 3 * torch.randn_like(images)
-    assert_close(prepare(lowered, scheme, [[images]]).module(unseen), model(unseen))
+    assert_close(prepare(lowered, rounding, [[images]]).module(unseen), model(unseen))
 
 
 @given(st.lists(st.sampled_from(Role), max_size=8))

@@ -11,8 +11,8 @@ from checks import assert_close, assert_matches
 from pocketbench.host import host_runner
 from pocketrank.backends import BACKENDS
 from pocketrank.backends.processes import new_log
-from pocketrank.compression.measure.prices import _latencies
-from pocketrank.compression.methods.tt_matrix import TRAIN, blank_train, has_train_structure
+from pocketrank.compression.measure.prices import _latencies, _weights_of_forms
+from pocketrank.compression.methods.tt_matrix import TTMatrix, has_train_structure
 from pocketrank.compression.model_graph import ModelGraph
 from pocketrank.nn import TTEmbedding, TTLinear
 from pocketrank.tune.timer import Timer
@@ -21,7 +21,7 @@ QUIET = {"target": "onnx", "progress": lambda _: None, "distill_seconds": 0}
 
 
 def structured(dense, rank=2):
-    dense.weight.data = blank_train(dense, rank).dense_weight().detach().clone()
+    dense.weight.data = TTMatrix().blank(dense, rank).dense_weight().detach().clone()
     return dense
 
 
@@ -42,11 +42,15 @@ def test_a_linear_layer_that_no_low_rank_fits():
     assert_close(result(rows[:8]), model(rows[:8]), 0.01)
 
 
-@pytest.mark.parametrize(("name", "int8"), [("litert", None), ("onnx", "dynamic")])
+@pytest.mark.parametrize(
+    ("name", "int8"),
+    [("litert", None), ("onnx", "dynamic"), ("litert", "static"), ("executorch", "static")],
+)
 def test_a_train_is_timed_in_the_runtime(name, int8):
-    (site,) = ModelGraph(nn.Linear(512, 512), (torch.randn(2, 512),)).sites.values()
-    dense, times = _latencies(site, [TRAIN], Timer(BACKENDS[name], host_runner(), new_log(), int8))
-    assert dense > 0 and times[TRAIN, 1] > 0 and times[TRAIN, 2] > 0
+    (site,) = ModelGraph(structured(nn.Linear(512, 512)), (torch.randn(2, 512),)).sites.values()
+    timer = Timer(BACKENDS[name], host_runner(), new_log(), int8)
+    dense, times = _latencies(site, _weights_of_forms(site), timer)
+    assert dense > 0 and times["tt-matrix", 1] > 0 and times["tt-matrix", 2] > 0
 
 
 def test_an_embedding(tmp_path):

@@ -20,7 +20,6 @@ from models import Parallel, randomized, tltorch_conv, tltorch_linear, torchtt_l
 from pocketrank.backends import BACKENDS
 from pocketrank.backends.processes import in_process, new_log
 from pocketrank.plan.ops import ops_from_json
-from pocketrank.tune.probes import probe_file
 
 RUNNABLE = ["executorch", "litert", "onnx"]
 
@@ -241,7 +240,9 @@ def test_large_activations_run_in_tiles(tmp_path):
     for name, plan in bundle.manifest.layers[0].plans.items():
         assert "tiles" in plan.summary
         assert bundle.manifest.file(name).bytes < 2 * 4 * plan.weights
-        probe = in_process(new_log(), BACKENDS[name], probe_file, name, ops_from_json(plan.probe))
+        probe = in_process(
+            new_log(), BACKENDS[name], BACKENDS[name].probe, ops_from_json(plan.probe)
+        )
         (tmp_path / "probe").write_bytes(probe)
         (output,) = run_file(
             name, tmp_path / "probe", [torch.ones(ops_from_json(plan.probe)[0].shape)]

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pocketrank.backends.base import NotEvaluated
-from pocketrank.backends.coreml.convert import load
+from pocketrank.backends import BACKENDS
 
-load()
+BACKENDS["coreml"].load()
 
 from coremltools import target  # noqa: E402
 from coremltools.converters.mil import Builder as mb  # noqa: E402

@@ -3,8 +3,8 @@
 import pytest
 from executorch.exir._serialize._program import deserialize_pte_binary
 
+from pocketrank.backends import BACKENDS
 from pocketrank.plan.ops import Linear, Reshape, Tiled, Weight
-from pocketrank.tune.probes import probe_file
 
 ROW = Reshape((1, 32))
 FIRST, SECOND = (Linear((1, 32), Weight((factor,), (0, 1), (32, 32))) for factor in (0, 1))
@@ -12,7 +12,7 @@ FIRST, SECOND = (Linear((1, 32), Weight((factor,), (0, 1), (32, 32))) for factor
 
 def weights(ops, int8=None):
     """The bytes under each name, without the per-channel scales."""
-    stored = deserialize_pte_binary(probe_file("executorch", ops, int8)).named_data
+    stored = deserialize_pte_binary(BACKENDS["executorch"].probe(ops, int8)).named_data
     found = {name: stored.buffers[entry.buffer_index] for name, entry in stored.pte_data.items()}
     return {name: bytes(data) for name, data in found.items() if len(data) >= 32 * 32}
 

@@ -1,18 +1,18 @@
-"""One folder per model format."""
+"""One folder for each format that `pocketbench.formats` lists."""
+
+from importlib import import_module
 
 from pocketbench.errors import PocketError
-from pocketrank.backends import coreml, executorch, litert, onnx
+from pocketbench.formats import FORMATS
 from pocketrank.backends.base import Backend
 
-BACKENDS = {
-    backend.name: backend
-    for backend in (executorch.BACKEND, litert.BACKEND, coreml.BACKEND, onnx.BACKEND)
+BACKENDS: dict[str, Backend] = {
+    name: import_module(f"{__name__}.{name}").BACKEND for name in FORMATS
 }
-ALIASES = {"tflite": "litert", "pte": "executorch", "onnxruntime": "onnx", "mlpackage": "coreml"}
 
 
 def backend_named(name: str) -> Backend:
-    key = name.strip().lower()
-    if ALIASES.get(key, key) not in BACKENDS:
-        raise PocketError(f"There is no format {name!r}. Choose from {', '.join(BACKENDS)}.")
-    return BACKENDS[ALIASES.get(key, key)]
+    for entry in FORMATS.values():
+        if name.strip().lower() in (entry.name, entry.suffix[1:], entry.runtime_package):
+            return BACKENDS[entry.name]
+    raise PocketError(f"There is no format {name!r}. Choose from {', '.join(BACKENDS)}.")

@@ -1,26 +1,26 @@
-"""What every backend provides: a target description, a converter call and a file reader."""
+"""What every backend provides: a description of its runtime, a converter and a file reader."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from pocketbench.formats import FORMATS, Format, installed_version
 from pocketbench.manifest import TensorSpec
 from pocketbench.protocol import Array
 from pocketrank.plan.cost import CostModel
-from pocketrank.plan.ops import Shape
+from pocketrank.plan.ops import Gather, Op, Shape
+from pocketrank.quantize.recipe import Mode, Recipe
+from pocketrank.quantize.schemes import Rounding, Scheme
 
 if TYPE_CHECKING:
     from torch import Tensor
     from torch.export import ExportedProgram
     from torch.fx import GraphModule
-
-    from pocketrank.quantize.recipe import Recipe
-
-Precision = Literal["fp32", "fp16", "int8"]
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ class Conversion:
     batched: list[bool]
     input_names: list[str]
     output_names: list[str]
-    precision: Precision
+    scheme: Scheme
     path: Path
-    int8: "Recipe | None" = None
+    int8: Recipe | None = None
     # Store mostly-zero weights sparsely, if the format can.
     sparse: bool = False
     # Which weights stay in fp32, in a format that stores the others as fp16.
-    half: "Recipe | None" = None
+    half: Recipe | None = None
     # For fp16 and int8: the inputs that the file will be checked on, which show its values' ranges.
     probes: Sequence[Sequence["Tensor"]] = ()
     # Operations that the converter failed on, beyond those that its backend always respells.
@@ -100,20 +100,20 @@ class NotEvaluated(Exception):
 
 @dataclass(frozen=True)
 class Backend:
-    """Its functions run in a converter process; nothing else imports the vendor."""
+    """Its methods call the files of its folder, which import the vendor.
+
+    So they are for a converter process. `probe.py` and `evaluate.py` may be missing.
+    """
 
     name: str
     packages: tuple[str, ...]
     costs: CostModel
-    load: Callable[[], object]
-    convert: Callable[[Conversion], None]
-    read: Callable[[Path], Contents]
-    max_rank: int | None = None
-    has_int64: bool = False
+    # For each scheme, in the order to try them. With none, the converter narrows by itself.
+    roundings: tuple[Rounding, ...] = ()
     # The operations that its converter lacks or gets wrong, which `spellings` writes otherwise.
     respelled: tuple[str, ...] = ()
-    # Gives a file's outputs for each set of inputs, where its runtime is not to be had.
-    evaluate: Callable[[Path, Sequence[Sequence[Array]]], list[list[Array]]] | None = None
+    max_rank: int | None = None
+    has_int64: bool = False
 
     @property
     def format(self) -> Format:
@@ -121,3 +121,44 @@ class Backend:
 
     def versions(self) -> dict[str, str]:
         return {package: installed_version(package, self.name) for package in self.packages}
+
+    def has(self, part: str) -> bool:
+        return find_spec(f"{__package__}.{self.name}.{part}") is not None
+
+    def _part(self, part: str) -> Any:
+        return import_module(f"{__package__}.{self.name}.{part}")
+
+    def load(self) -> None:
+        self._part("convert")
+
+    def convert(self, job: Conversion) -> None:
+        self._part("convert").convert(job)
+
+    def read(self, path: Path) -> Contents:
+        return self._part("read").read(path)
+
+    def evaluate(self, path: Path, input_sets: Sequence[Sequence[Array]]) -> list[list[Array]]:
+        """The file's outputs, where its runtime is not to be had."""
+        return self._part("evaluate").evaluate(path, input_sets)
+
+    def can_probe(self, ops: Sequence[Op]) -> bool:
+        return self.has("probe") and not any(isinstance(op, Gather) for op in ops)
+
+    def probe(self, ops: Sequence[Op], int8: Mode | None = None) -> bytes:
+        """A file that holds these operations with random weights, written in milliseconds.
+
+        The first operation must be a reshape, which gives the input's shape.
+        """
+        return self._part("probe").write(ops[0].shape, ops[1:], int8)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a file is made for."""
+
+    backend: Backend
+    scheme: Scheme
+
+    @property
+    def roundings(self) -> list[Rounding]:
+        return [rounding for rounding in self.backend.roundings if rounding.scheme == self.scheme]

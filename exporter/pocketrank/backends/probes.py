@@ -1,13 +1,33 @@
-"""XNNPACK's view of a plan, shared by the LiteRT and ExecuTorch probes."""
+"""What the backends' probes share: stand-in weights, and XNNPACK's view of a plan.
+
+The vendors' converters take seconds a file, which would allow only a handful of candidates.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pocketrank.plan.ops import Conv, Op, Reshape, Shape
-from pocketrank.tune.probes.weights import random_weight
+from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Shape, Transpose
+
+# Made up: only the int8 kernels that they select matter.
+ACTIVATION_SCALE, WEIGHT_SCALE = 0.05, 0.001
+
+
+def random_weight(shape: Shape) -> NDArray[np.float32]:
+    """Values that keep activations near 1, so that denormals never distort a timing."""
+    values = np.random.default_rng(0).random(shape, dtype=np.float32) - 0.5
+    return values * np.float32((12 / prod(shape[1:])) ** 0.5)
+
+
+def random_bytes(shape: Shape) -> NDArray[np.int8]:
+    return np.random.default_rng(0).integers(-127, 128, prod(shape), dtype=np.int8)
+
+
+def has_int8_probe(ops: Sequence[Op]) -> bool:
+    return all(isinstance(op, Conv | Linear | Reshape | Transpose) for op in ops)
 
 
 def _to_nhwc(shape: Shape) -> Shape:

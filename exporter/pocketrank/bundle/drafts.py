@@ -15,7 +15,7 @@ from torch.fx import config as fx_config
 from pocketbench.errors import PocketError
 from pocketbench.manifest import Role
 from pocketbench.protocol import Array
-from pocketrank.backends.base import Backend, Contents, Conversion, NotEvaluated, Precision
+from pocketrank.backends.base import Backend, Contents, Conversion, NotEvaluated, Target
 from pocketrank.backends.processes import full_disk_behind, in_process
 from pocketrank.bundle.folder import DENSE_FOLDER
 from pocketrank.bundle.running import run_file
@@ -26,6 +26,7 @@ from pocketrank.lowering.interface import Interface
 from pocketrank.memory import LARGE_MODEL_BYTES, return_memory
 from pocketrank.plan.plan import Plan
 from pocketrank.quantize.recipe import Recipe
+from pocketrank.quantize.schemes import Scheme
 from pocketrank.spellings import respell
 from pocketrank.verify.cases import Case
 
@@ -38,13 +39,12 @@ def model_path(backend: Backend, role: Role) -> str:
 
 @dataclass(frozen=True)
 class FileOrder:
-    backend: Backend
+    target: Target
     role: Role
     program: Program
     plans: dict[Layer, Plan]
     cases: list[Case]
     interface: Interface
-    precision: Precision
     # Real inputs in random order, each shaped like the example.
     samples: InputSets = ()
     must_match: bool = True
@@ -52,8 +52,14 @@ class FileOrder:
     is_fitted: bool = True
     # The points of top-1 that low precision may cost a classifier.
     max_drop: float = 1.0
+    # What the first output is for, where the user has said so.
+    task: str | None = None
     # Operations that the converter failed on, which get another spelling.
     respelled: Collection[str] = ()
+
+    @property
+    def backend(self) -> Backend:
+        return self.target.backend
 
     @property
     def weight_bytes(self) -> int:
@@ -75,7 +81,6 @@ class Mismatch(PocketError):
 
 
 def _evaluated(backend: Backend, path: Path, sets: list[list[Array]]) -> list[list[Array]] | str:
-    assert backend.evaluate
     try:
         return backend.evaluate(path, sets)
     except NotEvaluated as unknown:
@@ -93,7 +98,7 @@ class Draft:
         """The file's outputs. Raises `NotEvaluated` if an interpreter stands in, and cannot."""
         if self.backend.format.runs_on_host:
             return run_file(self.backend.name, self.path, input_sets)
-        if not self.backend.evaluate:
+        if not self.backend.has("evaluate"):
             raise NotEvaluated("any op")
         sets = [[tensor.numpy() for tensor in inputs] for inputs in input_sets]
         outcome = in_process(self.log, self.backend, _evaluated, self.backend, self.path, sets)
@@ -184,9 +189,9 @@ class Drafter:
         return Case(case.kind, self.present(case.inputs), self.present(case.outputs), scales)
 
     def write(
-        self, module: GraphModule, recipe: Recipe | None = None, precision: Precision | None = None
+        self, module: GraphModule, recipe: Recipe | None = None, scheme: Scheme | None = None
     ) -> Draft:
-        """`precision` overrides the order's."""
+        """`scheme` overrides the order's."""
         int8, half = (None, recipe) if recipe and recipe.mode == "half" else (recipe, None)
         order, backend, trace = self.order, self.order.backend, self.order.program.trace
         path = Path(mkdtemp(dir=self.folder), f"model{backend.format.suffix}")
@@ -196,12 +201,12 @@ class Drafter:
             trace.batched,
             trace.input_names,
             output_names(self.cases[0]),
-            precision or order.precision,
+            scheme or order.target.scheme,
             path,
             int8,
             sparse=order.program.is_pruned and not int8,
             half=half,
-            probes=[case.inputs for case in self.cases if order.precision != "fp32"],
+            probes=[case.inputs for case in self.cases if not order.target.scheme.is_exact],
             respelled=order.respelled,
         )
         parcel = path.with_name("parcel")

@@ -15,7 +15,7 @@ from pocketbench.errors import PocketError
 from pocketbench.manifest import MANIFEST_FILE, Failure, ImageClassifier, Manifest, ModelFile, Role
 from pocketbench.runners import open_runner
 from pocketrank.backends import processes
-from pocketrank.backends.base import Backend, Precision
+from pocketrank.backends.base import Backend, Target
 from pocketrank.backends.selection import select_backends
 from pocketrank.bundle.baseline import dense_baseline, unpruned
 from pocketrank.bundle.drafts import FileOrder, model_path
@@ -35,6 +35,8 @@ from pocketrank.lowering.interface import Interface
 from pocketrank.memory import require_bytes_within_limit
 from pocketrank.plan.search import Preference
 from pocketrank.quantize.samples import MOST_SAMPLES, require_samples
+from pocketrank.quantize.schemes import SCHEMES, Precision
+from pocketrank.tasks import output_tasks
 from pocketrank.tune.choose import Choice, choose_plans, dense_plans
 from pocketrank.tune.timer import Timer
 from pocketrank.verify.cases import REAL_CASES, make_cases
@@ -112,6 +114,7 @@ def export(
     text_column: TextColumns | None = None,
     label_column: Column | None = None,
     max_drop: float = 1.0,
+    task: str | None = None,
     channels_last: bool = False,
     tune: bool = True,
     device: str | None = None,
@@ -129,7 +132,8 @@ def export(
     require_choice("prefer", prefer, Preference)
     if not 0 <= max_drop <= 100:
         raise PocketError(f"The allowed drop must be from 0 to 100 points, not {max_drop:g}.")
-    if precision == "int8" and calibration is None:
+    scheme = SCHEMES[precision]
+    if scheme.needs_samples and calibration is None:
         require_samples([])
     backends, notes = select_backends(to)
     out, log, interface = Path(out), processes.new_log(), Interface(channels_last)
@@ -138,17 +142,18 @@ def export(
         progress("Tracing the model")
         program = capture(model, inputs, dynamic_batch=dynamic_batch)
         require_bytes_within_limit(program.stored_bytes)  # Tracing can find more constants.
+        output_tasks(program.trace.module, task)  # Refuses an unknown name before the slow work.
         samples = list[Batch]()
         if calibration is not None:
             progress("Reading the calibration data")
             samples = real_samples(
                 calibration,
                 program.reference,
-                most=MOST_SAMPLES if precision == "int8" else 8 * REAL_CASES,
+                most=MOST_SAMPLES if scheme.needs_samples else 8 * REAL_CASES,
                 options=ReadOptions(None, text_column, label_column),
                 say=progress,
             )
-        if precision == "int8":
+        if scheme.needs_samples:
             require_samples(samples)
         cases = make_cases(program, samples)
         whole = unpruned(program, program.reference.module) if program.is_pruned else program
@@ -166,15 +171,15 @@ def export(
             choices, failures = _plan(program, backends, prefer, timer_for, progress)
 
         order = partial(
-            FileOrder, interface=interface, precision=precision, samples=samples, max_drop=max_drop
+            FileOrder, interface=interface, samples=samples, max_drop=max_drop, task=task
         )
         orders = []
         for backend in (backend for backend in backends if backend.name in choices):
             plans = {layer: choice.plan for layer, choice in choices[backend.name].items()}
-            orders.append(order(backend, "model", program, plans, cases))
+            orders.append(order(Target(backend, scheme), "model", program, plans, cases))
             if dense:
                 plans = dense_plans(dense[0], backend.costs)
-                orders.append(order(backend, "dense", dense[0], plans, dense[1]))
+                orders.append(order(Target(backend, scheme), "dense", dense[0], plans, dense[1]))
         outcomes = make_files(orders, draft, log, progress)
         failures += [outcome for outcome in outcomes if isinstance(outcome, Failure)]
         lost = [f"{fail.format}: {fail.reason}" for fail in failures if fail.role == "model"]

@@ -3,22 +3,25 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import inf
+from typing import Any
 
 import torch
 from torch.fx import GraphModule
 
 from pocketbench.errors import PocketError
-from pocketrank.backends.base import NotEvaluated
+from pocketrank.backends.base import NotEvaluated, Target
 from pocketrank.bundle.drafts import Draft, Drafter, Verdict, judge
 from pocketrank.graph.batch import with_batch
+from pocketrank.graph.weighted import WeightedOp, weighted_ops
 from pocketrank.quantize.prepare import prepare, suitable_mode
 from pocketrank.quantize.ranges import measure_ranges
 from pocketrank.quantize.samples import affordable, are_enough, batch_size, require_samples
-from pocketrank.quantize.schemes import CORE_ML_INT8, DYNAMIC_INT8, STATIC_INT8, Scheme
+from pocketrank.quantize.schemes import FP32, Rounding
 from pocketrank.quantize.search import repaired
 from pocketrank.quantize.simulation import Simulation
-from pocketrank.quantize.stages import Samples, Stage, find_stages
+from pocketrank.quantize.stages import Samples
 from pocketrank.quantize.trial import Trial, error_limit
+from pocketrank.tasks import output_tasks
 from pocketrank.verify.cases import DYNAMIC_BATCHES, REAL
 from pocketrank.verify.scales import is_discrete
 
@@ -28,33 +31,34 @@ _MOST_SIMULATED, _STUDIED = 64, 8
 _FEW_SAMPLES, _HEADROOM = 32, 4
 
 
-def _schemes(format_name: str, lowered: GraphModule, has_samples: bool) -> list[Scheme]:
+def _roundings(target: Target, lowered: GraphModule, has_samples: bool) -> list[Rounding]:
     """In the order to try them."""
-    if format_name == "coreml":
-        return CORE_ML_INT8
-    dynamic, targets = DYNAMIC_INT8[format_name], [node.target for node in lowered.graph.nodes]
-    if not has_samples or suitable_mode(targets) == "dynamic":
-        return [dynamic]
-    fallback = replace(dynamic, summary="Dynamic int8, since static int8 missed the limits.")
-    return [STATIC_INT8[format_name], fallback]
+    first, *others = target.roundings
+    if first.mode != "static":
+        return [first, *others]
+    if not has_samples or suitable_mode(lowered) == "dynamic":
+        return others
+    fallback = "Dynamic int8, since static int8 missed the limits."
+    return [first, *(replace(rounding, summary=fallback) for rounding in others)]
 
 
 def _trial(drafter: Drafter, samples: Samples) -> Trial:
     program = drafter.order.program
     answers = [drafter.present(program.reference(sample)) for sample in samples]
-    nodes = program.trace.module.graph.output_node().args[0]
-    return Trial([*map(drafter.present, samples)], answers, [*map(is_discrete, nodes)])  # type: ignore[arg-type]
+    nodes: Any = program.trace.module.graph.output_node().args[0]
+    tasks = output_tasks(program.trace.module, drafter.order.task)
+    return Trial([*map(drafter.present, samples)], answers, [*map(is_discrete, nodes)], tasks)
 
 
-def _notes(simulation: Simulation, kept: list[Stage]) -> list[str]:
-    scheme = simulation.scheme
-    stored = [stage for stage in simulation.narrowed(kept) if stage.kind not in scheme.uncounted]
-    computed = [stage for stage in stored if scheme.has_regions or stage.kind in scheme.scaling]
+def _notes(simulation: Simulation, kept: list[WeightedOp]) -> list[str]:
+    rounding = simulation.rounding
+    stored = [stage for stage in simulation.narrowed(kept) if stage.kind not in rounding.uncounted]
+    computed = [stage for stage in stored if rounding.has_regions or stage.kind in rounding.scaling]
     shares = (
         f"int8 holds {simulation.weight_share(stored):.0%} of the stages' weights, and does "
         f"{simulation.work_share(computed):.0%} of their multiply-adds."
     )
-    return [scheme.summary, *simulation.kept_note(kept), shares]
+    return [rounding.summary, *simulation.kept_note(kept), shares]
 
 
 @dataclass(frozen=True)
@@ -88,15 +92,15 @@ class _Fitting:
     def search(self, simulation: Simulation, least_work: float) -> Verdict | None:
         trial, max_drop = self.simulated, self.drafter.order.max_drop
 
-        def predict(kept: list[Stage]) -> float:
+        def predict(kept: list[WeightedOp]) -> float:
             # On so few samples a drop is mostly luck, so the written file alone is held to it.
             outcome = trial.outcome([simulation.run(kept, inputs) for inputs in trial.inputs])
             return replace(outcome, drop=None).excess(max_drop)
 
-        def attempt(kept: list[Stage]) -> tuple[float, Verdict]:
+        def attempt(kept: list[WeightedOp]) -> tuple[float, Verdict]:
             module, recipe = simulation.for_quantizer(kept, self.fitted)
-            is_wide = simulation.scheme.computes_in_fp32
-            draft = self.drafter.write(module, recipe, "fp32" if is_wide else "int8")
+            is_wide = simulation.rounding.computes_in_fp32
+            draft = self.drafter.write(module, recipe, FP32 if is_wide else None)
             excess, verdict = self.judged(draft)
             return excess, replace(verdict, notes=_notes(simulation, kept))
 
@@ -138,8 +142,8 @@ def _split(drafter: Drafter, work: int) -> _Fitting:
 def _for_timing(drafter: Drafter, lowered: GraphModule) -> Verdict:
     """Every stage in int8, whatever the error. Such a file never ships."""
     real = [drafter.present(sample) for sample in drafter.order.samples]
-    scheme = _schemes(drafter.order.backend.name, lowered, bool(real))[0]
-    simulation = prepare(lowered, scheme, real or [drafter.cases[0].inputs])
+    rounding = _roundings(drafter.order.target, lowered, bool(real))[0]
+    simulation = prepare(lowered, rounding, real or [drafter.cases[0].inputs])
     draft = drafter.write(*simulation.for_quantizer([], real))
     return judge(draft, drafter.cases, error_limit(drafter.order.max_drop), must_match=False)
 
@@ -152,12 +156,13 @@ def write(drafter: Drafter, lowered: GraphModule) -> Verdict | None:
         return _for_timing(drafter, lowered)
     require_samples(order.samples)
     work = measure_ranges(lowered, [drafter.cases[0].inputs]).work
-    fitting, stages = _split(drafter, sum(work.values())), find_stages(lowered)
-    *faster, last = _schemes(order.backend.name, lowered, has_samples=True)
-    # A faster scheme is worth having only while it narrows a good part of what the last one could.
+    fitting, stages = _split(drafter, sum(work.values())), weighted_ops(lowered)
+    *faster, last = _roundings(order.target, lowered, has_samples=True)
+    # A faster rounding must still narrow a good part of what the last one could.
     within_reach = sum(work[node] for node in stages if stages[node].kind not in last.untouched)
-    for scheme in (*faster, last):
-        least_work = 0.0 if scheme is last else 0.5 * within_reach / (sum(work.values()) or 1)
-        if verdict := fitting.search(prepare(lowered, scheme, fitting.fitted), least_work):
-            return verdict
+    for rounding in (*faster, last):
+        least_work = 0.0 if rounding is last else 0.5 * within_reach / (sum(work.values()) or 1)
+        with suppress(*[PocketError] * (rounding is not last)):
+            if verdict := fitting.search(prepare(lowered, rounding, fitting.fitted), least_work):
+                return verdict
     return None

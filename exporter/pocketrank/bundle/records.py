@@ -17,6 +17,7 @@ from pocketbench.manifest import (
 )
 from pocketbench.protocol import TensorFile
 from pocketbench.table import duration_text
+from pocketrank.backends import BACKENDS
 from pocketrank.bundle.drafts import output_names
 from pocketrank.bundle.folder import REFERENCE_FOLDER
 from pocketrank.capture.program import Program
@@ -25,7 +26,6 @@ from pocketrank.capture.shapes import at_batch, shape_of
 from pocketrank.lowering.interface import Interface
 from pocketrank.plan.ops import ops_to_json
 from pocketrank.tune.choose import Choice
-from pocketrank.tune.probes import can_probe
 from pocketrank.verify.cases import Case
 
 SLOWER = 1.05
@@ -45,7 +45,7 @@ def _verdict(choice: Choice) -> str | None:
 
 
 def _plan_record(format_name: str, choice: Choice) -> PlanRecord:
-    plan, has_probe = choice.plan, can_probe(format_name, choice.plan.ops)
+    plan, has_probe = choice.plan, BACKENDS[format_name].can_probe(choice.plan.ops)
     return PlanRecord(
         summary=plan.summary(),
         steps=plan.steps(),

@@ -11,26 +11,28 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from pocketbench.errors import PocketError
+from pocketrank.backends.base import Target
+from pocketrank.bundle import fp16, int8
 from pocketrank.bundle.drafts import Drafter, Mismatch, Verdict, judge
-from pocketrank.bundle.precisions import PRECISIONS
-from pocketrank.capture.rules import op_name
+from pocketrank.graph.ops import op_name
 from pocketrank.graph.origins import described
 from pocketrank.graph.prefix import prefix, varying_tensors
-from pocketrank.graph.run import run_watching
+from pocketrank.graph.run import Cursor
 from pocketrank.lowering.interface import Interface
+from pocketrank.quantize.schemes import FP16, FP32, INT8
 from pocketrank.spellings import fallback_for
 from pocketrank.verify.cases import Case, graph_case
 from pocketrank.verify.domains import LARGEST_INT32
-from pocketrank.verify.scales import FP32_TOLERANCE
 
 # Each step of the search converts part of the model again.
 SEARCH_SECONDS = 300
+_NARROWING = {FP16: fp16.write, INT8: int8.write}
 _REWRITE = "Write that with other operations, or do it in your app, outside the model."
 
 
 def _failure(drafter: Drafter, module: GraphModule) -> PocketError | None:
     try:
-        judge(drafter.write(module), drafter.cases, FP32_TOLERANCE, must_match=True)
+        judge(drafter.write(module), drafter.cases, FP32.tolerance, must_match=True)
     except PocketError as error:
         return error
     return None
@@ -57,14 +59,14 @@ def _first_overflow(module: GraphModule, case: Case) -> Node | None:
         return value
 
     with torch.no_grad():
-        run_watching(module, case.inputs, watch)
+        Cursor(module, case.inputs, watch).finish()
     return next(iter(found), None)
 
 
 def _require_faithful(lowered: GraphModule, case: Case) -> None:
     with torch.no_grad():
         outputs = [output.numpy() for output in lowered(*case.inputs)]
-    if case.error(outputs) > FP32_TOLERANCE:
+    if case.error(outputs) > FP32.tolerance:
         raise PocketError(
             f"The model's answer on {case.kind} differs from that of its own trace. It may keep "
             "state between calls, or act differently while it is traced. Pass any state in as an "
@@ -124,12 +126,7 @@ def _repaired(
 ) -> Drafter:
     """A drafter that may do better. If there is none, it raises the refusal."""
     order, title = drafter.order, drafter.order.backend.format.title
-    plain = _changed(drafter, precision="fp32")
-    if order.precision != "fp32":
-        if (in_fp32 := _failure(plain, lowered)) is None:
-            advice = "" if "fp32" in str(failure) else " It works with --precision fp32."
-            raise PocketError(f"{failure}{advice}")
-        failure = in_fp32
+    plain = _changed(drafter, target=Target(order.backend, FP32))
     if isinstance(failure, Mismatch):
         _require_faithful(lowered, failure.case)
         if not order.backend.has_int64 and (node := _first_overflow(lowered, failure.case)):
@@ -146,11 +143,28 @@ def _repaired(
     raise _refusal(drafter, failure, culprit)
 
 
+def _write(drafter: Drafter, lowered: GraphModule) -> Verdict:
+    """The last repair for low precision is to keep every stage in fp32."""
+    order, tolerance, notes = drafter.order, FP32.tolerance, []
+    if not (scheme := order.target.scheme).is_exact:
+        cause = "it kept to the limits only in fp32"
+        try:
+            if verdict := _NARROWING[scheme](drafter, lowered):
+                return verdict
+        except PocketError:
+            if not order.must_match:
+                raise
+            cause = f"{order.backend.format.title} fails on this model in {scheme.name}"
+        tolerance, notes = FP16.tolerance, [f"None of this file is {scheme.name}: {cause}."]
+    draft = drafter.write(lowered, scheme=FP32)
+    return replace(judge(draft, drafter.cases, tolerance, drafter.order.must_match), notes=notes)
+
+
 def write_repaired(drafter: Drafter, lowered: GraphModule) -> Verdict:
     deadline = None
     while True:
         try:
-            return PRECISIONS[drafter.order.precision](drafter, lowered)
+            return _write(drafter, lowered)
         except PocketError as failure:
             deadline = deadline or monotonic() + SEARCH_SECONDS
             drafter = _repaired(drafter, lowered, failure, deadline)

@@ -10,8 +10,10 @@ from torch.fx import Node
 
 from pocketrank.capture.network import Mismatch
 from pocketrank.capture.regions import ACTIVATIONS
-from pocketrank.capture.rules import BATCH_NORMS, is_reshape, named_arguments, op_name
+from pocketrank.capture.rules import is_reshape
 from pocketrank.capture.shapes import shape_of
+from pocketrank.graph.norms import has_statistics
+from pocketrank.graph.ops import BATCH_NORMS, named_arguments, op_name
 
 LAYERS = ("conv2d", "linear")
 POOLS = {"max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"}
@@ -50,8 +52,7 @@ def _passed_on(node: Node, layout: Layout, source: Node) -> Layout | None:
         return layout if node.args[1] == 0 else None
     before = shape_of(source)
     if name in BATCH_NORMS:
-        named = named_arguments(node)
-        return layout if layout.axis == 1 and not named.get("training") else None
+        return layout if layout.axis == 1 and has_statistics(node) else None
     after, is_image = shape_of(node), len(before) == 4 and layout.axis == 1
     if name in ACTIVATIONS and len(node.all_input_nodes) == 1:
         return layout

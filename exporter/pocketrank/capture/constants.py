@@ -8,13 +8,11 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
 from pocketrank.capture.network import Mismatch, Network
-from pocketrank.capture.rules import BATCH_NORMS, CONTRACTIONS, Call, op_name
+from pocketrank.capture.rules import CONTRACTIONS, Call
+from pocketrank.graph.ops import BATCH_NORMS, LOOKUPS, WEIGHTED, op_name
 
 # Runtimes accelerate these only when their weights are stored, not computed.
-NEED_STORED_WEIGHTS = {
-    *(*CONTRACTIONS, *BATCH_NORMS, "conv3d", "conv_transpose1d", "conv_transpose2d"),
-    *("lstm", "gru", "rnn_tanh", "rnn_relu"),
-}
+NEED_STORED_WEIGHTS = {*CONTRACTIONS, *BATCH_NORMS, *WEIGHTED} - LOOKUPS - {"recur"}
 # A computed scale, such as a gate's, is stored too, unless it would bloat the file.
 MAX_STORED_SCALE = 2**16
 

@@ -11,7 +11,8 @@ from pocketbench.errors import PocketError
 from pocketrank.capture.constants import NEED_STORED_WEIGHTS, Constants
 from pocketrank.capture.pruning import prune
 from pocketrank.capture.regions import Layer, RegionFinder
-from pocketrank.capture.rules import op_name
+from pocketrank.graph.ops import op_name
+from pocketrank.graph.origins import described
 from pocketrank.graph.reference import Inputs, Model, Reference, private_copy
 from pocketrank.graph.trace import Trace, trace
 from pocketrank.nn.variational import VariationalLayer
@@ -27,6 +28,8 @@ class Program:
     batch: int
     # The model learned its own sparsity, and its dead channels and ranks are gone.
     is_pruned: bool
+    # For each stretch that looks factorized but runs as written: where it is, and why.
+    unrecognised: list[str]
 
     @property
     def stored_bytes(self) -> int:
@@ -83,4 +86,5 @@ def capture(
         calls[layer.name] += 1
         if calls[layer.name] > 1:
             layer.name += f"#{calls[layer.name]}"
-    return Program(reference, traced, layers, stored_weights, batch, is_pruned)
+    whys = [f"{described(n)}: {why}" for n, why in finder.reasons.items() if n not in finder.taken]
+    return Program(reference, traced, layers, stored_weights, batch, is_pruned, whys)

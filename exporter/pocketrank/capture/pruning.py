@@ -17,8 +17,10 @@ from pocketrank.capture.channels import (
     mixes_channels,
 )
 from pocketrank.capture.constants import Constants
-from pocketrank.capture.rules import BATCH_NORMS, is_reshape, named_arguments, op_name
+from pocketrank.capture.rules import is_reshape
 from pocketrank.capture.shapes import at_batch, shape_of
+from pocketrank.graph.ops import BATCH_NORMS, named_arguments, op_name
+from pocketrank.graph.passes import has_shapes, needs
 
 
 def _along(vector: Tensor, axis: int, rank: int) -> Tensor:
@@ -148,6 +150,7 @@ class _Pruner:
             reader.replace_input_with(gate, source)  # type: ignore[arg-type]
 
 
+@needs(has_shapes)
 def prune(module: GraphModule) -> None:
     """Changes the graph in place. Each removal can expose more, so it repeats until none does."""
     pruner, changed = _Pruner(module), True

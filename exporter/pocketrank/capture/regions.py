@@ -14,8 +14,9 @@ from torch.fx import Node
 from pocketrank.capture.constants import Constants
 from pocketrank.capture.describe import describe
 from pocketrank.capture.network import Mismatch, Network
-from pocketrank.capture.rules import CONTRACTIONS, PERMUTES, Call, is_reshape, op_name
+from pocketrank.capture.rules import CONTRACTIONS, Call, is_reshape
 from pocketrank.capture.shapes import shape_of
+from pocketrank.graph.ops import PERMUTES, WEIGHTED, op_name
 from pocketrank.ir import Indices, Spec, common_prefix
 
 ACTIVATIONS = {
@@ -69,6 +70,8 @@ class RegionFinder:
         self.constants, self.batch, self.prune = constants, batch, prune
         self.starts = [n for n in nodes if op_name(n) in STARTS and n not in constants.nodes]
         self.taken: set[Node] = set()
+        # Where a stretch with several factors had to stop, and why.
+        self.reasons: dict[Node, str] = {}
         self.factors_by_owner: Counter[object] = Counter()
         for node in self.starts:
             with suppress(Mismatch):
@@ -112,10 +115,22 @@ class RegionFinder:
                 last_contraction = node
             try:
                 state = self._step(node, previous, state)
-            except Mismatch:
+            except Mismatch as reason:
+                self._note(node, state, str(reason))
                 return
             yield node, state
+            for user in node.users if len(node.users) > 1 else ():
+                self._note(user, state, "the value between two factors is used twice")
             previous, node = node, _only_user(node)
+
+    def _note(self, node: Node, state: Network | None, reason: str) -> None:
+        """Two weights with no bias between them look like the factors of one layer."""
+        has_weight = (
+            op_name(node) in {*WEIGHTED, *STARTS}
+            and node.all_input_nodes[-1] in self.constants.nodes
+        )
+        if has_weight and state and state.factors and not state.biases:
+            self.reasons.setdefault(node, reason)
 
     def _entries(self, start: Node) -> list[tuple[Node, Node]]:
         """Places to begin, earliest first: the views before `start` belong to the layer too."""
@@ -137,13 +152,20 @@ class RegionFinder:
         nodes = [node for node, _ in path]
         while start in nodes:
             contractions = [node for node in nodes if op_name(node) in STARTS]
-            with suppress(Mismatch):
+            try:
                 shape_of(nodes[-1])
                 spec, tensors = describe(path[len(nodes) - 1][1], self.batch, self.prune)
                 if _is_connected(spec) or len(set(map(_owner, contractions))) == 1:
                     shared = common_prefix(map(_module_calls, contractions))
                     name = shared[-1][1] if shared else ""
                     return Layer(name or start.name, spec, tensors, source, nodes)
+            except Mismatch as reason:
+                factors = path[len(nodes) - 1][1].factors
+                if (
+                    nodes[-1] is contractions[-1]
+                    and sum(f.tensor.squeeze().ndim > 1 for f in factors) > 1
+                ):
+                    self.reasons.setdefault(nodes[-1], str(reason))
             nodes.pop()
         return None
 

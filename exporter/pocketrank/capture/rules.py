@@ -10,31 +10,12 @@ from torch.fx import Node
 
 from pocketrank.capture.network import Factor, Mismatch, Network, Slide, contract
 from pocketrank.capture.shapes import shape_of
+from pocketrank.graph.norms import has_statistics, scale_and_offset
+from pocketrank.graph.ops import BATCH_NORMS, PERMUTES, RESHAPES, named_arguments, op_name
 from pocketrank.ir import Window
 
-RESHAPES = {
-    *("view", "view_copy", "_unsafe_view", "reshape", "view_as", "reshape_as", "flatten"),
-    *("unflatten", "squeeze", "unsqueeze", "contiguous", "clone", "alias", "detach", "dropout"),
-    *("expand", "feature_dropout", "to", "_to_copy", "type_as"),
-}
-PERMUTES = {
-    *("permute", "permute_copy", "transpose", "t", "numpy_T", "mT", "movedim", "moveaxis"),
-    *("swapaxes", "swapdims"),
-}
 CONVS = {"conv1d", "conv2d", "convolution"}
 CONTRACTIONS = {"einsum", "tensordot", "matmul", "mm", "bmm", "mv", "linear", "addmm", *CONVS}
-BATCH_NORMS = {"batch_norm", "_native_batch_norm_legit_no_training"}
-
-
-def op_name(node: Node) -> str:
-    is_aten = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"
-    return str(node.target).split(".")[1] if is_aten else ""
-
-
-def named_arguments(node: Node) -> dict[str, Any]:
-    schema = node.target._schema.arguments  # type: ignore[union-attr]
-    defaults = {entry.name: entry.default_value for entry in schema}
-    return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
 
 
 def is_reshape(node: Node) -> bool:
@@ -61,7 +42,7 @@ class Call:
         if is_reshape(self.node):
             return self.network(self.node.args[0]).reshape(shape_of(self.node))
         if name not in RULES:
-            raise Mismatch(f"{self.node.target} is not linear")
+            raise Mismatch("an operation that cannot be part of a factorized layer")
         return RULES[name](self, *named_arguments(self.node).values())
 
 
@@ -188,13 +169,10 @@ def _sum(call: Call, tensor: Node, axes: Any = None, *_: Any) -> Network:
     return network.reshape(shape_of(call.node))
 
 
-def _batch_norm(call: Call, tensor: Node, gain: Any, shift: Any, *_: Any) -> Network:
-    named = named_arguments(call.node)
-    if named.get("training") or named["running_mean"] is None:
+def _batch_norm(call: Call, tensor: Node, *_: Any) -> Network:
+    if not has_statistics(call.node):
         raise Mismatch("a batch norm without running statistics")
-    scale = torch.rsqrt(call.value(named["running_var"]) + named["eps"])
-    scale = scale if gain is None else scale * call.value(gain)
-    offset = (0 if shift is None else call.value(shift)) - scale * call.value(named["running_mean"])
+    scale, offset = scale_and_offset(call.node, call.value)
     network = call.network(tensor)
     network = _scaled(network, Network.constant(_per_channel(network, scale)))
     return _add_bias(network, _per_channel(network, offset))

@@ -33,6 +33,7 @@ def compress(
     text_column: options.TextColumn = None,
     label_column: options.LabelColumn = None,
     precision: options.Precision = "fp32",
+    task: options.Task = None,
     to: options.To = None,
     inputs: options.Inputs = None,
     weights: options.Weights = None,
@@ -57,7 +58,7 @@ def compress(
     from pocketrank.compression.api import compress_to_bundle, settings_for
     from pocketrank.models.source import load_source
 
-    settings = settings_for(goal, target, precision, distill_seconds, device)
+    settings = settings_for(goal, target, precision, distill_seconds, device, task)
     with progress() as show:
         show(f"Loading {model}")
         source = load_source(model, inputs or (), weights)

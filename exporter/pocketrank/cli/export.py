@@ -21,6 +21,7 @@ def export(
     max_drop: Annotated[
         float, Option(help="The points of top-1 that int8 may cost a classifier.")
     ] = 1.0,
+    task: options.Task = None,
     prefer: options.Prefer = "balanced",
     dynamic_batch: Annotated[
         bool, Option("--dynamic-batch", help="Accept any batch size up to 64.")
@@ -60,6 +61,7 @@ def export(
                 text_column=text_column,
                 label_column=label_column,
                 max_drop=max_drop,
+                task=task,
                 channels_last=channels_last,
                 tune=tune,
                 device=device,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from pocketrank.cli import options
+from pocketrank.cli.terminal import say
 from pocketrank.data.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
     from pocketrank.plan.search import Preference
 
 
-def _planned_layers(source: "Source", to: str | None, prefer: "Preference") -> list["LayerRecord"]:
+def _planned_layers(
+    source: "Source", to: str | None, prefer: "Preference"
+) -> tuple[list["LayerRecord"], list[str]]:
     from pocketrank.backends import BACKENDS, backend_named
     from pocketrank.bundle.records import layer_records
     from pocketrank.capture.program import capture
@@ -24,7 +27,7 @@ def _planned_layers(source: "Source", to: str | None, prefer: "Preference") -> l
     backends = [*map(backend_named, to.split(",") if to else BACKENDS)]
     program = capture(source.model, source.require_inputs())
     choices = {b.name: choose_plans(program, b.costs, prefer, timer=None) for b in backends}
-    return layer_records(program, choices)
+    return layer_records(program, choices), program.unrecognised
 
 
 def inspect(
@@ -56,15 +59,20 @@ def inspect(
         return
     manifest = read_manifest(Path(model)) if Path(model).is_dir() else None
     if manifest:
-        layers = manifest.layers
+        layers, unrecognised = manifest.layers, list[str]()
     else:
         from pocketrank.models.source import load_source
 
-        layers = _planned_layers(load_source(model, inputs or (), weights), to, prefer)
+        layers, unrecognised = _planned_layers(
+            load_source(model, inputs or (), weights), to, prefer
+        )
     if as_json:
-        print(json.dumps({"layers": [record.model_dump() for record in layers]}, indent=1))
+        records = [record.model_dump() for record in layers]
+        print(json.dumps({"layers": records, "unrecognised": unrecognised}, indent=1))
         return
     print_layers(layers, steps)
+    for reason in unrecognised:
+        say(f"Not recognised as a factorized layer: {reason}.", "yellow")
     if manifest:
         print_files(manifest)
     else:

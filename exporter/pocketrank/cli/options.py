@@ -43,3 +43,9 @@ Prefer = Annotated[
 ]
 TuningDevice = Annotated[str | None, Option("--device", help="Tune on the phone with this serial.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
+Task = Annotated[
+    str | None,
+    Option(
+        help="What the first output is for: classifier or plain.", show_default="as the model shows"
+    ),
+]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
 
 import torch
 from torch import nn
@@ -19,12 +20,11 @@ from pocketbench.manifest import ImageClassifier, sha256
 from pocketbench.runners import open_runner
 from pocketbench.scratch import temporary_folder
 from pocketrank.backends import backend_named
-from pocketrank.backends.base import Precision
+from pocketrank.backends.base import Target
 from pocketrank.backends.selection import select_backends
 from pocketrank.bundle.export import Bundle, PartialExport, export, require_choice
 from pocketrank.bundle.folder import MODULE_FILE, PAGE_FILE, REPORT_FILE, staged
 from pocketrank.compression.calibration import AMPLE_SAMPLES, Calibration, working_copy
-from pocketrank.compression.fidelity import are_scores
 from pocketrank.compression.fit.augment import are_photos
 from pocketrank.compression.goal import Goal
 from pocketrank.compression.pipeline import Compression
@@ -44,6 +44,7 @@ from pocketrank.exclusive import exclusive
 from pocketrank.graph.reference import Inputs
 from pocketrank.models.saving import save
 from pocketrank.quantize.samples import LEAST_SAMPLES
+from pocketrank.quantize.schemes import SCHEMES, Precision
 
 MAX_WEIGHTS = 300_000_000
 
@@ -54,6 +55,7 @@ def settings_for(
     precision: Precision = "fp32",
     distill_seconds: float | None = None,
     device: str | None = None,
+    task: str | None = None,
 ) -> Settings:
     require_choice("precision", precision, Precision)
     if distill_seconds is not None and not 0 <= distill_seconds <= 7 * 24 * 3600:
@@ -61,12 +63,12 @@ def settings_for(
     backend = backend_named(target)
     backend.versions()
     with open_runner(device) as runner:
-        if not (runner.supports(backend.name) and backend.name != "coreml"):
+        if not (runner.supports(backend.name) and backend.has("probe")):
             raise PocketError(
                 f"Layers cannot be timed in {backend.format.title} here. Choose another --target; "
                 f"--to {backend.name} still writes the file."
             )
-    return Settings(goal, backend, precision, distill_seconds, device)
+    return Settings(goal, Target(backend, SCHEMES[precision]), distill_seconds, device, task)
 
 
 def _start(
@@ -88,7 +90,7 @@ def _start(
             "real ones (--calibration). Fitting the weights alone usually ruins the model; if you "
             "will fine-tune it afterwards, ask for that with --weights-only."
         )
-    if weights_only and settings.precision == "int8":
+    if weights_only and settings.target.scheme.needs_samples:
         raise PocketError(
             "int8 needs real samples, and weights-only fitting has none. Compress in fp32, "
             "fine-tune, then export with --precision int8 and --calibration."
@@ -108,7 +110,7 @@ def _start(
     say("Reading the calibration data")
     data = read_data(calibration, model, example, options=options, say=say)
     samples = data.sample()
-    if settings.precision == "int8" and len(samples[0]) < 2 * LEAST_SAMPLES:
+    if settings.target.scheme.needs_samples and len(samples[0]) < 2 * LEAST_SAMPLES:
         raise PocketError(
             f"Compression to int8 needs at least {2 * LEAST_SAMPLES} calibration samples, not "
             f"{len(samples[0])}. Give more with --calibration, or compress in fp32."
@@ -153,6 +155,7 @@ def compress(
     labels: Labels | None = None,
     text_column: TextColumns | None = None,
     label_column: Column | None = None,
+    task: str | None = None,
     weights_only: bool = False,
     distill_seconds: float | None = None,
     device: str | None = None,
@@ -167,7 +170,7 @@ def compress(
     if speedup is None and size_ratio is None and max_drop is None:
         speedup = 2.0
     goal = Goal(speedup, size_ratio, max_drop)
-    settings = settings_for(goal, target, precision, distill_seconds, device)
+    settings = settings_for(goal, target, precision, distill_seconds, device, task)
     options = ReadOptions(labels, text_column, label_column)
     with _working(progress) as (scratch, say):
         run = _start(model, calibration, options, inputs, weights_only, settings, scratch, say)
@@ -194,8 +197,11 @@ def _require_apart(*sources: Data | None) -> None:
 def _evaluation(run: Compression, data: Data, example: Batch, options: ReadOptions) -> Dataset:
     """Read before the slow work starts, so that a mistake in it costs no time."""
     scores = run.graph.outputs(run.graph.dense, run.batches[0])[0]
-    if not are_scores(scores):
-        raise PocketError("--eval measures top-1, so it needs a model that returns class scores.")
+    if run.graph.tasks[0].answers(scores) is None:
+        raise PocketError(
+            "--eval measures top-1, so it needs a model that returns class scores. "
+            "Say --task classifier if this one does."
+        )
     dataset = read_data(
         data, run.bench.dense, example, scores.shape[1], options=options, say=run.say
     )
@@ -228,7 +234,7 @@ def compress_to_bundle(
     The target's format is always among those written.
     """
     began, out = time.monotonic(), Path(out)
-    formats = [settings.backend.name, *(b.name for b in select_backends(to)[0])]
+    formats = [settings.target.backend.name, *(b.name for b in select_backends(to)[0])]
     _require_apart(calibration, evaluation)
     models = [f"model{backend_named(name).format.suffix}" for name in formats]
     planned = [REPORT_FILE, PAGE_FILE, MODULE_FILE, *models]
@@ -254,11 +260,12 @@ def compress_to_bundle(
                     example,
                     Path(inner, out.resolve().name),
                     formats,
-                    settings.precision,
+                    cast(Precision, settings.target.scheme.name),
                     "size",  # The ranks were timed as they are, so no stages may be merged.
                     baseline=run.bench.dense,
                     calibration=run.bench.samples or None,
                     max_drop=min(1.0, settings.goal.max_drop or 1.0),
+                    task=settings.task,
                     tune=False,
                     image_classifier=image_classifier,
                     # What export reads is what was read above, and said there.

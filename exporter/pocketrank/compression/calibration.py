@@ -76,7 +76,4 @@ def working_copy(model: nn.Module, shares_weights: bool = False) -> nn.Module:
     """In float32 on the CPU and in eval mode, once its weights are known to be sound."""
     if not isinstance(model, nn.Module):
         raise PocketError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
-    for name, tensor in model.state_dict().items():
-        if name.endswith(("weight", "bias")) and not torch.isfinite(tensor).all():
-            raise PocketError(f"{name} holds NaN or infinity. Reload or retrain the model.")
     return as_layers(private_copy(model, torch.zeros(1), shares_weights).module).eval()

@@ -14,7 +14,7 @@ from pocketrank.compression.measure.layer_errors import measured_errors
 from pocketrank.compression.measure.prices import size_prices
 from pocketrank.compression.measure.sensitivity import measure_sensitivity
 from pocketrank.compression.measure.survey import dense_problems
-from pocketrank.compression.methods.base import Form
+from pocketrank.compression.methods import Form
 from pocketrank.compression.model_graph import ModelGraph, public
 from pocketrank.compression.progress import Say
 from pocketrank.data.binding import Binding
@@ -45,7 +45,7 @@ def error_curves(
     options: ReadOptions = NO_OPTIONS,
     say: Say = lambda _: None,
 ) -> dict[Form, tuple[float, float]]:
-    """Per choice, the share of the weights that it keeps and its relative error.
+    """Per form, the share of the weights that it keeps and its relative error.
 
     That is the error of the layer's output on the calibration data, or else of its weight.
     """
@@ -71,16 +71,16 @@ def error_curves(
         ((_, problem),) = dense_problems(graph, batches, sensitivity, [name])
     energy = float(problem.spectrum[1].sum()) + 1e-30
     errors = measured_errors(problem, shares)
-    return {choice: (shares[choice], (error / energy) ** 0.5) for choice, error in errors.items()}
+    return {form: (shares[form], (error / energy) ** 0.5) for form, error in errors.items()}
 
 
 def plot_curves(curves: dict[Form, tuple[float, float]], title: str, path: Path) -> None:
     figure = Figure(figsize=(9, 3.8), layout="constrained")
     by_rank, by_size = figure.subplots(1, 2, sharey=True)
-    for method in dict.fromkeys(choice.method for choice in curves):
-        choices = sorted(choice for choice in curves if choice.method == method)
-        shares, errors = zip(*(curves[choice] for choice in choices), strict=True)
-        by_rank.plot([choice.rank for choice in choices], errors, ".-", label=method)
+    for method in dict.fromkeys(form.method for form in curves):
+        forms = sorted(form for form in curves if form.method == method)
+        shares, errors = zip(*(curves[form] for form in forms), strict=True)
+        by_rank.plot([form.rank for form in forms], errors, ".-", label=method)
         by_size.plot(shares, errors, ".-")
     by_rank.set(xlabel="rank", ylabel="relative error", ylim=(0, None))
     by_size.set(xlabel="share of the dense weights")

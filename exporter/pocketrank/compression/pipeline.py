@@ -15,7 +15,7 @@ from pocketrank.compression.fit import weights_only
 from pocketrank.compression.fit.distillation import agreement, distil, held_out_divergence
 from pocketrank.compression.fit.in_order import fit_in_order
 from pocketrank.compression.measure.trial_files import TrialFiles
-from pocketrank.compression.methods.base import Form, Forms
+from pocketrank.compression.methods import Form, Forms
 from pocketrank.compression.model_graph import Layers, ModelGraph
 from pocketrank.compression.progress import Meter, Say
 from pocketrank.compression.search.chooser import Chooser, Settings
@@ -53,23 +53,25 @@ class Compression:
         self.batches = self.batches[:_FITTED_BATCHES]
         say("Tracing the model")
         device = "cuda" if torch.cuda.is_available() else "cpu"
-        self.graph = ModelGraph(model, tuple(part.to(device) for part in self.batches[0]))
+        self.graph = ModelGraph(
+            model, tuple(part.to(device) for part in self.batches[0]), settings.task
+        )
         samples = batches_of(fitted, 1)[:AMPLE_SAMPLES] if calibration else []
         samples = [tuple(part.clone() for part in sample) for sample in samples]
         self.bench = TrialFiles(
-            settings.backend, settings.precision, model, example, samples, settings.device, scratch
+            settings.target, model, example, samples, settings.device, scratch, settings.task
         )
         has_data = calibration is not None
         self.chooser = Chooser(settings, self.graph, self.batches, has_data, self.bench, say)
-        self.choices, self.overshoot = Forms(), 1.0
+        self.forms, self.overshoot = Forms(), 1.0
         self.checkpoint = self._open_checkpoint(model, example)
 
     def _open_checkpoint(self, model: nn.Module, example: Batch) -> Checkpoint:
         settings, graph, calibration = self.settings, self.graph, self.calibration
         graphs = [part for part in graph.traced.modules() if isinstance(part, fx.GraphModule)]
         identity = (
-            (settings.goal, settings.precision, settings.distill_seconds),
-            (settings.backend.name, settings.backend.versions()),
+            (settings.goal, settings.target.scheme, settings.distill_seconds, settings.task),
+            (settings.target.backend.name, settings.target.backend.versions()),
             (settings.device, host_runner().name),
             (repr(model), [str(part.graph) for part in graphs], graph.batch_size),
             calibration and replace(calibration, fitted=(), set_aside=()),
@@ -81,20 +83,18 @@ class Compression:
 
     def _part(self, name: str) -> str:
         """Ranks depend on timings, so two runs at once may choose differently."""
-        return f"{name}-{digest_of(json.dumps(self.choices))}"
+        return f"{name}-{digest_of(json.dumps(self.forms))}"
 
     def _choose(self, overshoot: float) -> None:
-        self.choices, self.overshoot = self.chooser.choose(overshoot), overshoot
+        self.forms, self.overshoot = self.chooser.choose(overshoot), overshoot
         self.checkpoint.discard()
-        self.checkpoint.put("choices", (self.choices, overshoot))
+        self.checkpoint.put("forms", (self.forms, overshoot))
         self.bench.make_room()
 
     def _fitted(self) -> Layers:
-        graph, choices = self.graph, self.choices
+        graph, forms = self.graph, self.forms
         if not self.calibration:
-            return weights_only.fitted(
-                graph, choices, Meter(self.say, "Fitting", len(choices)).advance
-            )
+            return weights_only.fitted(graph, forms, Meter(self.say, "Fitting", len(forms)).advance)
         if stored := self.checkpoint.get(self._part("fitted"), graph.device):
             return stored[1]
         places = {name: place for place, name in enumerate(graph.sites)}
@@ -106,7 +106,7 @@ class Compression:
             self.chooser.sensitivity,
             Meter(self.say, "Fitting the layers to the data"),
         )
-        for name, layer in fit_in_order(graph, self.batches, sensitivity, choices, dict(layers)):
+        for name, layer in fit_in_order(graph, self.batches, sensitivity, forms, dict(layers)):
             layers[name] = layer
             self.checkpoint.put(self._part(f"layer{places[name]}"), layers={name: layer})
             meter.reach((places[name] + 1) / len(places))
@@ -146,10 +146,10 @@ class Compression:
         return trained if after < before else fitted
 
     def run(self) -> nn.Module:
-        if stored := self.checkpoint.get("choices", self.graph.device):
+        if stored := self.checkpoint.get("forms", self.graph.device):
             self.say("Resuming an interrupted run")
-            choices, self.overshoot = stored[0]
-            self.choices = {name: Form(*choice) for name, choice in choices.items()}
+            forms, self.overshoot = stored[0]
+            self.forms = {name: Form(*form) for name, form in forms.items()}
         else:
             self._choose(1.0)
         layers = self._fitted()

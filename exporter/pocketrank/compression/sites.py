@@ -3,43 +3,44 @@
 from itertools import accumulate
 from typing import Any
 
-import torch
 from torch import fx, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from pocketrank.graph.norms import fold_norms, foldable_norms
+from pocketrank.graph.trace import Trace
+from pocketrank.graph.weighted import weighted_ops
 from pocketrank.models.hooks import has_hooks
 from pocketrank.nn import FactorizedLayer, LowRankRecurrent
 
-aten = torch.ops.aten
 Dense = nn.Conv2d | nn.Linear | nn.Embedding
 
 # Fitting holds and factors a square matrix over a layer's outputs.
 MAX_OUTPUTS = 8192
-_CALLS = (aten.conv2d.default, aten.conv2d.padding, aten.linear.default, aten.embedding.default)
 
 
-def sole_use(model: nn.Module, graph: fx.Graph, name: str) -> fx.Node | None:
-    """The one node that reads this module's weight, unless the weight is shared or reused."""
-    weight = getattr(model.get_submodule(name), "weight", None)
-    aliases = [n for n, p in model.named_parameters(remove_duplicate=False) if p is weight]
-    if len(aliases) != 1:
+def _sole_caller(model: nn.Module, node: fx.Node, traced: Trace) -> str | None:
+    """The name of the layer whose own call this is, if nothing else reads that layer's tensors.
+
+    A parent may read `weight` itself, and would not find one on a factorized layer.
+    """
+    name, kind = list(node.meta.get("nn_module_stack", {"": ("", "")}).values())[-1]
+    stored = [source for source in node.all_input_nodes if source.op == "get_attr"]
+    owners = {traced.stored_names[str(source.target)].rpartition(".")[0] for source in stored}
+    is_alone = all(len(source.users) == 1 for source in stored)
+    if owners != {name} or not is_alone:
         return None
-    users = [
-        user
-        for node in graph.find_nodes(op="get_attr")
-        if node.target == aliases[0]
-        for user in node.users
-    ]
-    return users[0] if len(users) == 1 and users[0].users else None
+    layer = model.get_submodule(name)
+    weight = getattr(layer, "weight", None)
+    aliases = sum(p is weight for _, p in model.named_parameters(remove_duplicate=False))
+    return name if aliases <= 1 and kind.endswith(f".{type(layer).__name__}") else None
 
 
-def _is_called_as(module: nn.Module, node: fx.Node, calls: tuple[Any, ...] = _CALLS) -> bool:
-    """A parent may read `weight` itself, and would not find one on a factorized layer."""
-    _, innermost = list(node.meta["nn_module_stack"].values())[-1]
-    return node.target in calls and innermost.endswith(f".{type(module).__name__}")
+def layer_calls(model: nn.Module, traced: Trace) -> dict[str, fx.Node]:
+    """For each layer that is called once and alone reads its weight, the node of that call."""
+    callers = {node: _sole_caller(model, node, traced) for node in weighted_ops(traced.module)}
+    return {name: node for node, name in callers.items() if name}
 
 
-def reason_to_keep(module: nn.Module, node: fx.Node | None) -> str | None:
+def reason_to_keep(module: nn.Module, is_called_alone: bool) -> str | None:
     """Why this layer has to stay dense, or None if it need not."""
     if isinstance(module, nn.RNNBase):
         return "only a stock recurrent layer of depth 1, in one direction, has a factorized form"
@@ -53,7 +54,7 @@ def reason_to_keep(module: nn.Module, node: fx.Node | None) -> str | None:
         return "a grouped or depthwise convolution is already cheap"
     if isinstance(module, nn.Embedding) and module.max_norm is not None:
         return "max_norm rewrites its rows"
-    if node is None or not _is_called_as(module, node):
+    if not is_called_alone:
         return "its weight is shared, unused or read outside the layer"
     if module.weight.shape[isinstance(module, nn.Embedding)] > MAX_OUTPUTS:
         return f"it has more than {MAX_OUTPUTS} outputs"
@@ -84,36 +85,18 @@ def _is_watched(modules: dict[str, nn.Module], conv: str, norm: str) -> bool:
     return any(has_hooks(modules[name]) for name in blocks[0] ^ blocks[1] if name in modules)
 
 
-def _is_only_reader(node: fx.Node, graph: fx.Graph, name: str) -> bool:
-    """Whether nothing else reads this layer's bias or statistics."""
-    own = (n for n in graph.find_nodes(op="get_attr") if str(n.target).rpartition(".")[0] == name)
-    return all(user is node for attribute in own for user in attribute.users)
-
-
-def fold_batch_norms(model: nn.Module, graph: fx.Graph) -> bool:
-    """Merge each plain batch norm into the convolution that alone feeds it. True if any was."""
+def fold_batch_norms(model: nn.Module, traced: Trace, convs: dict[fx.Node, str]) -> None:
+    """Folds each plain batch norm into the one of `convs` that feeds it, in graph and model."""
     modules: dict[str, Any] = dict(model.named_modules())
-    norms = {
-        sole_use(model, graph, name): name
-        for name, module in modules.items()
-        if type(module) is nn.BatchNorm2d and module.track_running_stats and not module.training
-    }
-    folded, fixed = False, factorized_parts(model)
-    for name, conv in modules.items():
-        if type(conv) is not nn.Conv2d or conv in fixed:
-            continue
-        node = sole_use(model, graph, name)
-        if node is None or len(node.users) != 1 or not _is_called_as(conv, node):
-            continue
-        (user,) = node.users
-        if (
-            (norm := norms.get(user))
-            and _is_called_as(modules[norm], user, (aten.batch_norm.default,))
-            and not _is_watched(modules, name, norm)
-            and _is_only_reader(node, graph, name)
-            and _is_only_reader(user, graph, norm)
-        ):
-            model.set_submodule(name, fuse_conv_bn_eval(conv, modules[norm]))
-            model.set_submodule(norm, nn.Identity().eval())
-            folded = True
-    return folded
+    folded = {}
+    for conv, norm in foldable_norms(traced.module).items():
+        name, norm_name = convs.get(conv.node, ""), _sole_caller(model, norm, traced) or ""
+        is_plain = (type(modules[name]), type(modules[norm_name])) == (nn.Conv2d, nn.BatchNorm2d)
+        if is_plain and not _is_watched(modules, name, norm_name):
+            folded[conv] = norm
+            model.set_submodule(norm_name, nn.Identity().eval())
+    fold_norms(traced.module, folded)
+    for conv in folded:
+        layer, stored = modules[convs[conv.node]], conv.node.all_input_nodes[1:]
+        tensors = (traced.module.get_buffer(str(node.target)) for node in stored)
+        layer.weight, layer.bias = (nn.Parameter(tensor, False) for tensor in tensors)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
-from pocketrank.graph.run import run_watching
+from pocketrank.graph.run import Cursor
 
 aten = torch.ops.aten
 
@@ -25,7 +25,7 @@ def varying_tensors(module: GraphModule, inputs: Sequence[Tensor]) -> list[Node]
         return value
 
     with torch.no_grad():
-        run_watching(module, inputs, watch)
+        Cursor(module, inputs, watch).finish()
     return tensors
 
 

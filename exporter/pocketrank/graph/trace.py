@@ -15,9 +15,9 @@ from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 from torch.fx import Graph, GraphModule, Node
 
 from pocketbench.errors import PocketError
-from pocketrank.capture.rules import named_arguments, op_name
 from pocketrank.graph.adapters import adapted
 from pocketrank.graph.batch import at_least_two, batch_shapes
+from pocketrank.graph.ops import named_arguments, op_name
 from pocketrank.graph.patches import patched_tracer
 from pocketrank.graph.reference import Reference, first_line
 
@@ -33,6 +33,8 @@ class Trace:
     batched: list[bool]
     output_leaves: list[Any]
     output_structure: Any
+    # For each stored tensor, its name in the model.
+    stored_names: dict[str, Any]
 
 
 def _explain(error: Exception, dynamic_batch: bool) -> PocketError:
@@ -84,8 +86,8 @@ def _export(reference: Reference, batched: list[bool]) -> ExportedProgram:
 
 
 def _needs_functionalizing(node: Node) -> bool:
-    mutates = op_name(node) and node.target._schema.is_mutable  # type: ignore[union-attr]
-    return bool(mutates) or isinstance(node.target, torch._ops.HigherOrderOperator)
+    mutates = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    return mutates or isinstance(node.target, torch._ops.HigherOrderOperator)
 
 
 def _refuse_state(program: ExportedProgram) -> None:
@@ -150,4 +152,5 @@ def trace(reference: Reference, dynamic_batch: bool) -> Trace:
     if not graph.output_node().all_input_nodes:
         raise PocketError("The model returns no tensor, so there is nothing to export.")
     fixed = [None if isinstance(leaf, Node) else (leaf,) for leaf in leaves]
-    return Trace(module, names, batched, fixed, program.call_spec.out_spec)
+    stored_names = {name: entry.target for name, entry in targets.items()}
+    return Trace(module, names, batched, fixed, program.call_spec.out_spec, stored_names)

@@ -59,12 +59,12 @@ class Plan:
         return list(map(_describe, self.ops))
 
 
-def varied(ranked: Iterable[Item], kind_of: Callable[[Item], Hashable]) -> list[Item]:
+def varied(ranked: Iterable[Item], op_name: Callable[[Item], Hashable]) -> list[Item]:
     """Keep the order, but let each repeat of a kind fall further back."""
     seen: Counter[Hashable] = Counter()
     placed = []
     for place, item in enumerate(ranked):
-        kind = kind_of(item)
+        kind = op_name(item)
         placed.append(((place + 1) * 3 ** seen[kind], place, item))
         seen[kind] += 1
     return [item for *_, item in sorted(placed)]

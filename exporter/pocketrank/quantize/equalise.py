@@ -10,9 +10,13 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
+from pocketrank.graph.norms import has_folded_norms
+from pocketrank.graph.ops import op_name
+from pocketrank.graph.passes import needs
+from pocketrank.graph.weighted import WeightedOp, weighted_ops
 from pocketrank.quantize.ranges import Ranges, Span
 from pocketrank.quantize.recipe import Mode
-from pocketrank.quantize.stages import Stage, aten, find_stages, kind_of, narrow_nodes, operands
+from pocketrank.quantize.stages import aten, narrow_nodes, operands
 
 # A positive factor on a channel passes through these.
 _SCALE_FREE = {"relu", "leaky_relu", "dropout"}
@@ -56,11 +60,11 @@ def balance(weight: Tensor, peaks: Tensor) -> tuple[Tensor, float]:
     return _usable(scales * (peaks / scales).max()), float(gain.nan_to_num(1.0))
 
 
-def _maker(stage: Stage, stages: dict[Node, Stage]) -> Stage | None:
+def _maker(stage: WeightedOp, stages: dict[Node, WeightedOp]) -> WeightedOp | None:
     """The stage that can take this one's input scales, since nothing else reads its output."""
     node = stage.source
     free = _SCALE_FREE | (_SCALE_FREE_POOLS if stage.kind == "conv2d" else set())
-    while len(node.users) == 1 and kind_of(node) in free:
+    while len(node.users) == 1 and op_name(node) in free:
         node = node.all_input_nodes[0]
     maker = stages.get(node)
     if maker and maker.owns_weights and maker.kind == stage.kind and len(node.users) == 1:
@@ -68,7 +72,7 @@ def _maker(stage: Stage, stages: dict[Node, Stage]) -> Stage | None:
     return None
 
 
-def _divide_outputs(stage: Stage, scales: Tensor) -> None:
+def _divide_outputs(stage: WeightedOp, scales: Tensor) -> None:
     stage.weight.div_(_along(scales, -stage.weight.ndim))
     if stage.bias is not None:
         stage.bias.div_(scales)
@@ -91,12 +95,12 @@ class _Editor:
 
 
 def _is_foldable(node: Node) -> bool:
-    if kind_of(node) == "getitem":
+    if op_name(node) == "getitem":
         node = node.all_input_nodes[0]
-    return kind_of(node) in _FOLDABLE and len(operands(node)) < len(node.all_input_nodes)
+    return op_name(node) in _FOLDABLE and len(operands(node)) < len(node.all_input_nodes)
 
 
-def _even_input(editor: _Editor, stage: Stage, span: Span, is_fenced: bool) -> None:
+def _even_input(editor: _Editor, stage: WeightedOp, span: Span, is_fenced: bool) -> None:
     peaks, centres = span.peak, torch.zeros_like(span.low)
     if not stage.is_conv and stage.bias is not None:  # A conv's zero padding would move too.
         middle, radius = (span.high + span.low) / 2, (span.high - span.low) / 2
@@ -121,7 +125,7 @@ def _even_input(editor: _Editor, stage: Stage, span: Span, is_fenced: bool) -> N
     stage.node.update_arg(0, value)
 
 
-def _even_output(editor: _Editor, stage: Stage, span: Span) -> None:
+def _even_output(editor: _Editor, stage: WeightedOp, span: Span) -> None:
     peaks, users = span.peak, list(stage.node.users)
     is_uneven = peaks.max() > _UNEVEN_OUTPUTS * peaks.min()
     if not (is_uneven or any(map(_is_foldable, users))):
@@ -137,24 +141,30 @@ def _even_output(editor: _Editor, stage: Stage, span: Span) -> None:
         user.replace_input_with(stage.node, value)
 
 
-def _leads_to_stage(node: Node, stages: dict[Node, Stage], narrow: set[Node]) -> bool:
+def _leads_to_stage(node: Node, stages: dict[Node, WeightedOp], narrow: set[Node]) -> bool:
     return any(
         user in stages or (user in narrow and _leads_to_stage(user, stages, narrow))
         for user in node.users
     )
 
 
-def _follows_stage(node: Node, stages: dict[Node, Stage], narrow: set[Node]) -> bool:
+def _follows_stage(node: Node, stages: dict[Node, WeightedOp], narrow: set[Node]) -> bool:
     """Then it has been rounded already."""
     while node in narrow and node not in stages:
         node = (operands(node) or node.all_input_nodes)[0]
     return node in narrow
 
 
+def has_unshared_biases(module: GraphModule) -> bool:
+    owners = [op.node.args[2].target for op in weighted_ops(module).values() if op.bias is not None]  # type: ignore[union-attr]
+    return len(owners) == len(set(owners))
+
+
 @torch.no_grad()
+@needs(has_folded_norms, has_unshared_biases)
 def equalise(module: GraphModule, ranges: Ranges, mode: Mode, folds_scales: bool) -> None:
     """`folds_scales` is for a converter that merges a multiplication into the next weights."""
-    stages, editor = find_stages(module), _Editor(module)
+    stages, editor = weighted_ops(module), _Editor(module)
     narrow = (
         narrow_nodes(module.graph.nodes, stages, lambda _: False) if mode == "static" else set()
     )

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from pocketrank.quantize.fold import drop_unread
+from pocketrank.graph.ops import op_name
+from pocketrank.graph.weighted import WeightedOp, drop_unread
 from pocketrank.quantize.recipe import FAINTEST_HALF, LARGEST_HALF, fits_half
 from pocketrank.quantize.sensitive import nearest_stages
 from pocketrank.quantize.simulation import Simulation
-from pocketrank.quantize.stages import Stage, aten, kind_of, operands
+from pocketrank.quantize.stages import aten, operands
 
 # Unseen inputs need room above the values that were seen.
 _LARGEST = LARGEST_HALF / 4
@@ -21,13 +22,13 @@ _EXACTING = {"sin", "cos", "tan", "remainder", "fmod", "frac", "floor", "ceil", 
 
 def _needs_every_digit(node: Node) -> bool:
     dtypes = [part for part in (*node.args, *node.kwargs.values()) if isinstance(part, torch.dtype)]
-    makes_ids = kind_of(node) in ("to", "_to_copy") and torch.bool not in dtypes
-    return kind_of(node) in _EXACTING or (
+    makes_ids = op_name(node) in ("to", "_to_copy") and torch.bool not in dtypes
+    return op_name(node) in _EXACTING or (
         makes_ids and any(not d.is_floating_point for d in dtypes)
     )
 
 
-def _exacting_stages(simulation: Simulation) -> list[Stage]:
+def _exacting_stages(simulation: Simulation) -> list[WeightedOp]:
     """Those whose results become ids or phases before another stage has read them."""
     stages, exacting = simulation.all_stages, set[Node]()
     for node in reversed(simulation.module.graph.nodes):
@@ -37,7 +38,7 @@ def _exacting_stages(simulation: Simulation) -> list[Stage]:
     return [stage for stage in simulation.stages if stage.node in exacting]
 
 
-def unsafe_stages(simulation: Simulation) -> list[Stage]:
+def unsafe_stages(simulation: Simulation) -> list[WeightedOp]:
     """The stages that stay in fp32, whatever the checks would say of them."""
     ranges, kept = simulation.ranges, _exacting_stages(simulation)
     kept += [s for s in simulation.stages if not all(map(fits_half, s.weights.values()))]
@@ -57,7 +58,7 @@ def unsafe_stages(simulation: Simulation) -> list[Stage]:
     return kept
 
 
-def compute_in_fp16(simulation: Simulation, kept: Collection[Stage]) -> GraphModule:
+def compute_in_fp16(simulation: Simulation, kept: Collection[WeightedOp]) -> GraphModule:
     """A copy of the graph, with casts around each run of operations that may be narrow."""
     region, source = simulation.region(kept), simulation.module
     graph = torch.fx.Graph(tracer_cls=source.graph._tracer_cls)

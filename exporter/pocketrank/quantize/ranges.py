@@ -9,16 +9,10 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from pocketrank.graph.run import run_watching
-from pocketrank.quantize.stages import (
-    LOOKUPS,
-    LOOPS,
-    MATMULS,
-    Samples,
-    Stage,
-    find_stages,
-    is_real,
-)
+from pocketrank.graph.ops import LOOKUPS, LOOPS, MATMULS
+from pocketrank.graph.run import Cursor
+from pocketrank.graph.weighted import WeightedOp, weighted_ops
+from pocketrank.quantize.stages import Samples, is_real
 
 
 @dataclass(frozen=True)
@@ -49,7 +43,7 @@ class Ranges:
     work: dict[Node, int] = field(default_factory=dict)
 
 
-def _work(stage: Stage, output: Any) -> int:
+def _work(stage: WeightedOp, output: Any) -> int:
     if stage.kind in LOOKUPS:
         return 0
     if stage.kind in LOOPS:
@@ -61,7 +55,7 @@ def _work(stage: Stage, output: Any) -> int:
 
 @torch.no_grad()
 def measure_ranges(module: GraphModule, samples: Samples) -> Ranges:
-    ranges, stages, axes = Ranges(), find_stages(module), defaultdict(set)
+    ranges, stages, axes = Ranges(), weighted_ops(module), defaultdict(set)
     for stage in stages.values():
         for node in (stage.source, stage.node) if stage.is_affine else ():
             axes[node].add(stage.channel_axis)
@@ -84,5 +78,5 @@ def measure_ranges(module: GraphModule, samples: Samples) -> Ranges:
         return value
 
     for number, sample in enumerate(samples):
-        run_watching(module, sample, partial(watch, number))
+        Cursor(module, sample, partial(watch, number)).finish()
     return ranges

@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.nn import functional
 
-from pocketrank.graph.run import run_watching
-from pocketrank.quantize.stages import Samples, Stage, find_stages
+from pocketrank.graph.run import Cursor
+from pocketrank.graph.weighted import WeightedOp, weighted_ops
+from pocketrank.quantize.stages import Samples
 
 LEVELS = 127
 _SAMPLES, _ROWS = 16, 4096
@@ -26,7 +27,7 @@ def steps_of(weight: Tensor, axes: tuple[int, ...]) -> Tensor:
     return weight.abs().amax(axes, keepdim=True).clamp_min(1e-30) / LEVELS
 
 
-def _patches(stage: Stage, images: Tensor) -> Tensor:
+def _patches(stage: WeightedOp, images: Tensor) -> Tensor:
     """Strides and dilations are left out: neighbours are much alike at any of them."""
     kernel = stage.weight.shape[2:]
     images = images.reshape(-1, *images.shape[-3:])
@@ -68,7 +69,7 @@ def compensated(weight: Tensor, rows: Tensor) -> Tensor:
 @torch.no_grad()
 def fitted_weights(module: GraphModule, samples: Samples) -> dict[str, Tensor]:
     """By buffer name, for the 2-D convs that see enough patches."""
-    stages, samples = find_stages(module), samples[:_SAMPLES]
+    stages, samples = weighted_ops(module), samples[:_SAMPLES]
     convs = {
         n: s for n, s in stages.items() if s.kind == "conv2d" and s.owns_weights and s.groups == 1
     }
@@ -83,7 +84,7 @@ def fitted_weights(module: GraphModule, samples: Samples) -> dict[str, Tensor]:
         return value
 
     for sample in samples:
-        run_watching(module, sample, lambda node, value: value, read)
+        Cursor(module, sample, lambda node, value: value, read).finish()
     weights = {}
     for node, stage in convs.items():
         rows = torch.cat(seen.pop(node))

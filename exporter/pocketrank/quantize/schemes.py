@@ -1,14 +1,37 @@
-"""How each format rounds weights and activations at low precision."""
+"""The precisions that a file can have, and the ways in which a format gets there."""
 
 from dataclasses import dataclass
 from typing import Literal
 
+from pocketrank.graph.ops import LOOKUPS, MATMULS
 from pocketrank.quantize.recipe import Mode
-from pocketrank.quantize.stages import CONVS, LOOKUPS, LOOPS, MATMULS, TRANSPOSED_CONVS
 
 
 @dataclass(frozen=True)
 class Scheme:
+    name: str
+    weight_bits: int
+    # The error that any part of an output may have.
+    tolerance: float
+    # Whether it is fitted to real samples, and judged on others.
+    needs_samples: bool = False
+
+    @property
+    def is_exact(self) -> bool:
+        return self.weight_bits == 32
+
+
+Precision = Literal["fp32", "fp16", "int8"]
+FP32, FP16 = Scheme("fp32", 32, 1e-4), Scheme("fp16", 16, 2e-2)
+INT8 = Scheme("int8", 8, 0.05, needs_samples=True)
+SCHEMES = {scheme.name: scheme for scheme in (FP32, FP16, INT8)}
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """How one format narrows weights and activations to a scheme."""
+
+    scheme: Scheme
     mode: Mode | Literal["half"]
     # The file's first note.
     summary: str
@@ -27,53 +50,6 @@ class Scheme:
     computes_in_fp32: bool = False
 
 
-_STATIC, _DYNAMIC = (f"{mode} int8, with weights per channel." for mode in ("Static", "Dynamic"))
-_PRODUCTS = frozenset({"linear", *MATMULS})
-_ALL_CONVS = frozenset(CONVS | TRANSPOSED_CONVS)
-
-_LOOPS, _INDEXING = frozenset(LOOPS), frozenset(LOOKUPS - {"embedding"})
-_NOT_IN_EXECUTORCH = frozenset(LOOKUPS | MATMULS | {"conv3d", "conv_transpose3d"})
-
-STATIC_INT8 = {
-    "executorch": Scheme("static", _STATIC, True, untouched=_NOT_IN_EXECUTORCH, uncounted=_LOOPS),
-    "litert": Scheme("static", _STATIC, True, folds_scales=True),
-    "onnx": Scheme("static", _STATIC, True, uncounted=_LOOPS | _INDEXING),
-}
-DYNAMIC_INT8 = {
-    "executorch": Scheme(
-        "dynamic",
-        _DYNAMIC,
-        scaling=_PRODUCTS,
-        untouched=_ALL_CONVS | _NOT_IN_EXECUTORCH,
-        uncounted=_LOOPS,
-    ),
-    "litert": Scheme(
-        "dynamic",
-        _DYNAMIC,
-        scaling=_PRODUCTS | _ALL_CONVS | _LOOPS,
-        uncounted=_INDEXING,
-        folds_scales=True,
-    ),
-    "onnx": Scheme(
-        "dynamic",
-        _DYNAMIC,
-        scaling=_PRODUCTS,
-        scales_rows=False,
-        untouched=frozenset(TRANSPOSED_CONVS),
-        uncounted=_LOOPS | _INDEXING,
-    ),
-}
-_WEIGHTS_ONLY = "Weights are int8 per channel, and activations"
-CORE_ML_INT8 = [
-    Scheme("dynamic", f"{_WEIGHTS_ONLY} fp16."),
-    Scheme(
-        "dynamic", f"{_WEIGHTS_ONLY} fp32, since fp16 missed the limits.", computes_in_fp32=True
-    ),
-]
-_HALF_WEIGHTS = Scheme("half", "Weights are fp16, and the arithmetic is fp32.")
-# Core ML's converter chooses for itself what stays in fp32.
-FP16 = {
-    "executorch": Scheme("half", "Stages compute in fp16.", has_regions=True),
-    "litert": _HALF_WEIGHTS,
-    "onnx": _HALF_WEIGHTS,
-}
+STATIC, DYNAMIC = (f"{mode} int8, with weights per channel." for mode in ("Static", "Dynamic"))
+PRODUCTS, INDEXING = MATMULS | {"linear"}, LOOKUPS - {"embedding"}
+HALF_WEIGHTS = Rounding(FP16, "half", "Weights are fp16, and the arithmetic is fp32.")

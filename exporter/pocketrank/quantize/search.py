@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import TypeVar
 
+from pocketrank.graph.weighted import WeightedOp
 from pocketrank.quantize.sensitive import Study, ranked_stages
 from pocketrank.quantize.simulation import Simulation
-from pocketrank.quantize.stages import Stage
 
 Result = TypeVar("Result")
 
@@ -19,9 +19,9 @@ _AIM = 0.9
 def repaired(
     simulation: Simulation,
     studies: Iterable[Study],
-    predict: Callable[[list[Stage]], float],
-    attempt: Callable[[list[Stage]], tuple[float, Result]],
-    always_kept: Sequence[Stage] = (),
+    predict: Callable[[list[WeightedOp]], float],
+    attempt: Callable[[list[WeightedOp]], tuple[float, Result]],
+    always_kept: Sequence[WeightedOp] = (),
     least_work: float = 0.0,
 ) -> Result | None:
     """The first attempt that holds, while `least_work` of the multiply-adds are still narrow.
@@ -34,7 +34,7 @@ def repaired(
         lambda: [s for s in ranked_stages(simulation, studies, always_kept) if s in free]
     )
 
-    def kept(count: int) -> list[Stage]:
+    def kept(count: int) -> list[WeightedOp]:
         return [*always_kept, *(ranking()[:count] if count else ())]
 
     predicted = cache(lambda count: predict(kept(count)))

@@ -10,15 +10,17 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
+from pocketrank.graph.run import on_gradient
+from pocketrank.graph.weighted import WeightedOp
 from pocketrank.quantize.simulation import Simulation
-from pocketrank.quantize.stages import Stage, is_real, operands
+from pocketrank.quantize.stages import is_real, operands
 
 # Inputs, and for each output the scales that its errors are measured against.
 Study = tuple[Sequence[Tensor], Sequence[Tensor]]
 
 
 def _effects(
-    simulation: Simulation, studies: Iterable[Study], kept: Sequence[Stage]
+    simulation: Simulation, studies: Iterable[Study], kept: Sequence[WeightedOp]
 ) -> dict[Node, float]:
     """The squared error that the rounding at each node adds to the outputs.
 
@@ -33,9 +35,7 @@ def _effects(
         effects[node] += inf if isnan(effect) else effect
 
     def choose(node: Node, exact: Tensor, rounded: Tensor) -> Tensor:
-        tapped = exact + exact.new_zeros((), requires_grad=True)
-        tapped.register_hook(partial(receive, node, rounded - exact.detach()))
-        return tapped
+        return on_gradient(exact, partial(receive, node, rounded - exact.detach()))
 
     def smooth_sources(node: Node) -> list[Tensor]:
         """An argmax or a threshold has no gradient, but the scores behind it do."""
@@ -62,11 +62,11 @@ def _effects(
     return effects
 
 
-def nearest_stages(simulation: Simulation, node: Node, region: set[Node]) -> list[Stage]:
+def nearest_stages(simulation: Simulation, node: Node, region: set[Node]) -> list[WeightedOp]:
     """Those that must stay float for the node's value not to be rounded."""
     stages = simulation.all_stages
 
-    def walk(steps: Callable[[Node], Iterable[Node]]) -> list[Stage]:
+    def walk(steps: Callable[[Node], Iterable[Node]]) -> list[WeightedOp]:
         queue = list(steps(node))
         for other in queue:
             if other in stages and other in region:
@@ -79,8 +79,8 @@ def nearest_stages(simulation: Simulation, node: Node, region: set[Node]) -> lis
 
 
 def ranked_stages(
-    simulation: Simulation, studies: Iterable[Study], kept: Sequence[Stage]
-) -> list[Stage]:
+    simulation: Simulation, studies: Iterable[Study], kept: Sequence[WeightedOp]
+) -> list[WeightedOp]:
     stages, region = simulation.stages, simulation.region(kept)
     blame = dict.fromkeys(stages, 0.0)
     for node, effect in _effects(simulation, studies, kept).items():
@@ -88,7 +88,7 @@ def ranked_stages(
             # Part of a stage's effect comes from its own weights, which no neighbour can mend.
             blame[stage] += effect if stage.node is node else effect / 2
 
-    def worth(stage: Stage) -> float:
+    def worth(stage: WeightedOp) -> float:
         cost = simulation.work_share([stage]) + simulation.weight_share([stage]) + 0.5 / len(stages)
         return blame[stage] / cost
 

@@ -9,23 +9,14 @@ from typing import Any
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from pocketrank.graph.run import run_watching
+from pocketrank.graph.ops import LOOKUPS, MATMULS, op_name
+from pocketrank.graph.run import Cursor
+from pocketrank.graph.weighted import WeightedOp, weighted_ops
 from pocketrank.quantize.ranges import Ranges
 from pocketrank.quantize.recipe import Fingerprint, Recipe
 from pocketrank.quantize.rounding import steps_of
-from pocketrank.quantize.schemes import Scheme
-from pocketrank.quantize.stages import (
-    LOOKUPS,
-    MATMULS,
-    Samples,
-    Stage,
-    find_stages,
-    is_real,
-    kind_of,
-    narrow_nodes,
-    only_moves,
-    operands,
-)
+from pocketrank.quantize.schemes import Rounding
+from pocketrank.quantize.stages import Samples, is_real, narrow_nodes, only_moves, operands
 
 _NAMED_STAGES = 8
 
@@ -41,51 +32,51 @@ def _to_int8(values: Tensor, low: Tensor, high: Tensor) -> Tensor:
 @dataclass(frozen=True)
 class Simulation:
     module: GraphModule
-    scheme: Scheme
+    rounding: Rounding
     ranges: Ranges
     # By buffer name: weights that are rounded better than to the nearest step.
     fitted_weights: dict[str, Tensor] = field(default_factory=dict)
 
     @cached_property
-    def all_stages(self) -> dict[Node, Stage]:
-        return find_stages(self.module)
+    def all_stages(self) -> dict[Node, WeightedOp]:
+        return weighted_ops(self.module)
 
     @cached_property
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[WeightedOp]:
         """Those that the format can narrow."""
-        return [s for s in self.all_stages.values() if s.kind not in self.scheme.untouched]
+        return [s for s in self.all_stages.values() if s.kind not in self.rounding.untouched]
 
-    def narrowed(self, kept: Collection[Stage]) -> list[Stage]:
+    def narrowed(self, kept: Collection[WeightedOp]) -> list[WeightedOp]:
         """A weight that several stages share stays float for all of them."""
         names = {name for stage in kept for name in stage.weights}
         return [stage for stage in self.stages if names.isdisjoint(stage.weights)]
 
-    def region(self, kept: Collection[Stage]) -> set[Node]:
+    def region(self, kept: Collection[WeightedOp]) -> set[Node]:
         """The nodes that read and write narrow values."""
 
         def is_barred(node: Node) -> bool:
             # An epsilon vanishes in fp16, and a mask's constant overflows.
-            is_arithmetic = kind_of(node) in ("add", "sub", "mul")
+            is_arithmetic = op_name(node) in ("add", "sub", "mul")
             has_constant = any(n.op == "get_attr" for n in node.all_input_nodes) or (
                 is_arithmetic and not all(isinstance(part, Node) for part in node.args)
             )
-            is_filled = kind_of(node) == "pad" and any(node.args[3:])
-            return self.scheme.mode == "half" and (has_constant or is_filled)
+            is_filled = op_name(node) == "pad" and any(node.args[3:])
+            return self.rounding.mode == "half" and (has_constant or is_filled)
 
-        stages = {stage.node for stage in self.narrowed(kept) if self.scheme.has_regions}
+        stages = {stage.node for stage in self.narrowed(kept) if self.rounding.has_regions}
         return narrow_nodes(self.module.graph.nodes, stages, is_barred)
 
-    def work_share(self, stages: Collection[Stage]) -> float:
+    def work_share(self, stages: Collection[WeightedOp]) -> float:
         work = self.ranges.work
         return sum(work[stage.node] for stage in stages) / (sum(work.values()) or 1)
 
-    def weight_share(self, stages: Collection[Stage]) -> float:
-        def size(among: Collection[Stage]) -> int:
+    def weight_share(self, stages: Collection[WeightedOp]) -> float:
+        def size(among: Collection[WeightedOp]) -> int:
             return sum({k: w.numel() for s in among for k, w in s.weights.items()}.values())
 
         return size(stages) / (size(self.all_stages.values()) or 1)
 
-    def kept_note(self, kept: Collection[Stage]) -> list[str]:
+    def kept_note(self, kept: Collection[WeightedOp]) -> list[str]:
         narrowed = self.narrowed(kept)
         wide = [stage for stage in self.stages if stage not in narrowed]
         shapes = ["x".join(map(str, stage.weight.shape)) for stage in wide]
@@ -95,7 +86,7 @@ class Simulation:
         return [note] if wide else []
 
     def for_quantizer(
-        self, kept: Collection[Stage], samples: Samples = ()
+        self, kept: Collection[WeightedOp], samples: Samples = ()
     ) -> tuple[GraphModule, Recipe]:
         """`samples` are those that the ranges were measured on."""
         names = {name for stage in self.narrowed(kept) for name in stage.weights}
@@ -108,17 +99,17 @@ class Simulation:
             for among in (every - names, names)
         )
         # The quantizer finds the same ranges from the few samples that set them.
-        telling = set(self.ranges.extremes.values()) if self.scheme.mode == "static" else set()
+        telling = set(self.ranges.extremes.values()) if self.rounding.mode == "static" else set()
         arrays = [[part.numpy() for part in samples[number]] for number in sorted(telling)]
-        return module, Recipe(self.scheme.mode, arrays, floats, narrows)
+        return module, Recipe(self.rounding.mode, arrays, floats, narrows)
 
     @cached_property
     def _rounded_weights(self) -> dict[str, Tensor]:
-        def rounded(stage: Stage, weight: Tensor) -> Tensor:
-            if self.scheme.mode == "half":
+        def rounded(stage: WeightedOp, weight: Tensor) -> Tensor:
+            if self.rounding.mode == "half":
                 return weight.half().float()
             axes = (-2,) if stage.kind in MATMULS else tuple(range(1, weight.ndim))
-            if stage.kind in LOOKUPS and not self.scheme.scales_rows:
+            if stage.kind in LOOKUPS and not self.rounding.scales_rows:
                 axes = tuple(range(weight.ndim))
             steps = steps_of(weight, axes)
             return (weight / steps).round_().mul_(steps)
@@ -127,19 +118,19 @@ class Simulation:
         return nearest | self.fitted_weights
 
     def _rounded(self, node: Node, value: Tensor) -> Tensor:
-        if self.scheme.mode == "half":
+        if self.rounding.mode == "half":
             return value.half().float()
         span = self.ranges.whole[node]
         return _to_int8(value, span.low, span.high)
 
-    def _scaled_as_it_runs(self, stage: Stage, value: Tensor) -> Tensor:
-        if self.scheme.scales_rows and not stage.is_conv:
+    def _scaled_as_it_runs(self, stage: WeightedOp, value: Tensor) -> Tensor:
+        if self.rounding.scales_rows and not stage.is_conv:
             return _to_int8(value, *value.aminmax(dim=-1, keepdim=True))
         return _to_int8(value, *value.aminmax())
 
     def run(
         self,
-        kept: Collection[Stage],
+        kept: Collection[WeightedOp],
         inputs: Sequence[Tensor],
         choose: Choose = lambda node, exact, rounded: rounded,
         watch: Callable[[Node, Any], object] = lambda node, value: None,
@@ -154,15 +145,15 @@ class Simulation:
                 return value
             if reader in region and source not in region:
                 return choose(reader, value, self._rounded(source, value.detach()))
-            if stage and stage.kind in self.scheme.scaling:
+            if stage and stage.kind in self.rounding.scaling:
                 return choose(reader, value, self._scaled_as_it_runs(stage, value.detach()))
             return value
 
         def write(node: Node, value: Any) -> Any:
-            is_fused = all(kind_of(user) in ("relu", "relu6", "hardtanh") for user in node.users)
+            is_fused = all(op_name(user) in ("relu", "relu6", "hardtanh") for user in node.users)
             if node in region and is_real(value) and not is_fused and not only_moves(node):
                 value = choose(node, value, self._rounded(node, value.detach()))
             watch(node, value)
             return value
 
-        return run_watching(self.module, inputs, write, read)
+        return Cursor(self.module, inputs, write, read).finish()

@@ -10,13 +10,15 @@ import torch
 from torch import Tensor
 
 from pocketbench.accuracy import DISCRETE, NOT_JUDGED, relative_error
-from pocketrank.quantize.drop import are_chances, estimated_drop
 from pocketrank.quantize.samples import batch_size
+from pocketrank.quantize.schemes import INT8
 from pocketrank.quantize.stages import Samples
+from pocketrank.tasks.classifier import are_chances
+from pocketrank.tasks.plain import Task
 from pocketrank.verify.scales import real_scales, typical
 
 # For each point of top-1 that may be lost: the error of a part, and the share of changed labels.
-ERROR_LIMIT, LABEL_LIMIT = 0.05, 0.02
+ERROR_LIMIT, LABEL_LIMIT = INT8.tolerance, 0.02
 _MOST_ERROR = 0.25
 # All but this share of scores must be well within the limit, taken as an absolute difference.
 _STRAY_SCORES, _SCORE_ROOM = 0.001, 0.7
@@ -66,26 +68,10 @@ def part_scales(rows: Tensor) -> Tensor:
     return scales
 
 
-def _has_chances(rows: Tensor) -> bool:
-    return rows.ndim == 2 and rows.shape[1] > 1 and are_chances(rows)
-
-
-def _drop(actual: Tensor, expected: Tensor) -> float | None:
-    """For any output that could be a classifier's. Rows of length 1 are embeddings."""
-    if expected.ndim > 2 and expected[0].numel() != expected.shape[1]:
-        return None
-    both = torch.stack([actual, expected]).reshape(2, len(expected), -1).nan_to_num(_MASKED)
-    if both.shape[2] == 1:  # One chance, or one logit, decides between two classes.
-        is_chance = ((expected >= 0) & (expected <= 1)).all()
-        both = torch.cat([1 - both, both], 2) if is_chance else torch.cat([-both, both], 2) / 2
-    is_unit = ((both[1].norm(dim=1) - 1).abs() < 1e-3).all()
-    return None if is_unit and not are_chances(both[1]) else estimated_drop(*both)
-
-
 def _score_error(actual: Tensor, expected: Tensor) -> float:
     """Scores are the places that always lie between 0 and 1, and are not a classifier's chances."""
     are_scores = ((expected > 0) & (expected <= 1)).all(0, keepdim=True).expand(expected.shape)
-    if not are_scores.any() or _has_chances(expected):
+    if not are_scores.any() or are_chances(expected):
         return 0.0
     distances = (actual - expected).abs()[are_scores]
     return float(distances.topk(1 + int(_STRAY_SCORES * len(distances))).values[-1])
@@ -98,6 +84,7 @@ class Trial:
     inputs: Samples
     answers: Samples
     are_discrete: Sequence[bool]
+    tasks: Sequence[Task]
 
     def _rows(self, sets: Sequence[Sequence[Any]]) -> list[Tensor]:
         """Each output of all the samples, which lie along the first axis."""
@@ -118,7 +105,7 @@ class Trial:
         def scales_of(rows: Tensor, is_discrete: bool) -> Tensor:
             if is_discrete or not rows.numel():
                 return torch.full(rows.shape, DISCRETE)
-            return part_scales(rows.float()) * (_CHANCES_ROOM if _has_chances(rows) else 1)
+            return part_scales(rows.float()) * (_CHANCES_ROOM if are_chances(rows) else 1)
 
         return list(map(scales_of, self.expected, self.are_discrete))
 
@@ -137,13 +124,18 @@ class Trial:
             return Outcome(inf, 0.0, 0.0, None)
         errors, labels, strays, drops = [0.0], [0.0], [0.0], []
         outputs = zip(
-            self._rows(results), self.expected, self.scales, self.are_discrete, strict=True
+            self._rows(results),
+            self.expected,
+            self.scales,
+            self.are_discrete,
+            self.tasks,
+            strict=True,
         )
-        for actual, expected, scales, is_discrete in outputs:
+        for actual, expected, scales, is_discrete, task in outputs:
             error = relative_error([actual.numpy()], [expected.numpy()], [scales.numpy()])
             (labels if is_discrete else errors).append(error)
             if not is_discrete and error < inf and expected.numel():
-                drops.append(_drop(actual.float(), expected.float()))
+                drops.append(task.drop(actual.float(), expected.float()))
                 strays.append(_score_error(actual.float(), expected.float()))
         drop = max((drop for drop in drops if drop is not None), default=None)
         return Outcome(max(errors), max(labels), max(strays), drop)

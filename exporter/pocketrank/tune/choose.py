@@ -10,7 +10,6 @@ from pocketrank.plan.cost import CostModel
 from pocketrank.plan.ops import Transpose, untiled
 from pocketrank.plan.plan import Plan
 from pocketrank.plan.search import Preference, Request, dense_plan, ranked_plans
-from pocketrank.tune.probes import can_probe
 from pocketrank.tune.timer import ROUNDS, Timer
 
 MAX_CANDIDATES = 32
@@ -68,7 +67,7 @@ def choose(request: Request, prefer: Preference, timer: Timer | None) -> Choice:
     dense = dense_plan(request)
     allowed, unlimited = ranked_plans(request, prefer), ranked_plans(request, "speed")
     best = allowed[0]
-    if timer and len(request.spec.factors) > 1 and can_probe(timer.backend.name, best.ops):
+    if timer and len(request.spec.factors) > 1 and timer.backend.can_probe(best.ops):
         candidates = _shortlist(allowed, MAX_CANDIDATES)
         # Timed only so that the report can say what dense, or another preference, would give.
         rivals = [

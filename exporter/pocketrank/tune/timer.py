@@ -18,7 +18,6 @@ from pocketrank.backends.base import Backend
 from pocketrank.backends.processes import in_process
 from pocketrank.plan.ops import Op
 from pocketrank.quantize.recipe import Mode
-from pocketrank.tune.probes import probe_file
 
 Ops = Sequence[Op]
 
@@ -27,10 +26,10 @@ SLOT_SECONDS = 0.001
 
 
 def write_probes(
-    format_name: str, candidates: Sequence[Ops], paths: list[Path], int8: Mode | None
+    backend: Backend, candidates: Sequence[Ops], paths: list[Path], int8: Mode | None
 ) -> None:
     for ops, path in zip(candidates, paths, strict=True):
-        path.write_bytes(probe_file(format_name, ops, int8))
+        path.write_bytes(backend.probe(ops, int8))
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,9 @@ class Timer:
         name, suffix = self.backend.name, self.backend.format.suffix
         with temporary_folder() as folder:
             paths = [folder / f"probe{number}{suffix}" for number in range(len(candidates))]
-            in_process(self.log, self.backend, write_probes, name, candidates, paths, self.int8)
+            in_process(
+                self.log, self.backend, write_probes, self.backend, candidates, paths, self.int8
+            )
             tasks = [ModelTask(format=name, path=path.name) for path in paths]
             job = Job(models=tasks, rounds=rounds, slot_seconds=SLOT_SECONDS, max_runs_per_slot=50)
             job.threads, job.pause_seconds = threads, SPIN_DOWN_SECONDS * (threads > 1)

@@ -13,8 +13,8 @@ from pocketbench.accuracy import NOT_JUDGED, relative_error
 from pocketbench.errors import PocketError
 from pocketbench.protocol import Array
 from pocketrank.capture.program import Program
-from pocketrank.capture.rules import op_name
 from pocketrank.graph.batch import with_batch
+from pocketrank.graph.ops import op_name
 from pocketrank.graph.origins import described
 from pocketrank.lowering.interface import Interface
 from pocketrank.lowering.model import lower_program

@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from pocketbench.errors import PocketError
 from pocketrank.capture.program import Program
-from pocketrank.capture.rules import PERMUTES, RESHAPES, op_name
+from pocketrank.graph.ops import PERMUTES, RESHAPES, op_name
 
 LARGEST_INT32 = 2**31 - 1
 # Hashed ids have no end, so they are drawn up to the size of the largest vocabularies.

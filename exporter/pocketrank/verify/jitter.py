@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from pocketrank.capture.rules import PERMUTES, RESHAPES, op_name
-from pocketrank.graph.run import run_watching
+from pocketrank.graph.ops import PERMUTES, RESHAPES, op_name
+from pocketrank.graph.run import Cursor
 
 # Several times what one fp32 operation rounds by, since a runtime also sums in its own order.
 NOISE = 1e-6
@@ -53,4 +53,4 @@ def jittered(module: GraphModule, inputs: Sequence[Tensor], seed: int) -> list[T
         return torch.where(value == value.round(), value, value * factors(value))
 
     with torch.no_grad():
-        return run_watching(module, inputs, watch)
+        return Cursor(module, inputs, watch).finish()

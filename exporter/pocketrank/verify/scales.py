@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.fx import Node
 
 from pocketbench.accuracy import DISCRETE, NOT_JUDGED
-from pocketrank.capture.rules import PERMUTES, RESHAPES, op_name
+from pocketrank.graph.ops import PERMUTES, RESHAPES, op_name
 
-FP32_TOLERANCE = 1e-4
+# Noise that moves a part by this share of its size makes it unstable.
+_UNSTABLE = 1e-4
 # A part holds the values down to this share of its typical one.
 _PART_SPAN = 1 / 16
 # Runtimes approximate the tails of sigmoid, tanh and erf to a fixed number of decimals, so no part
@@ -38,7 +39,7 @@ def typical(values: Tensor) -> float:
 def _magnitudes(sizes: Tensor, moves: Tensor) -> Tensor:
     """A logit near zero is a sum of large terms, and shows it by moving as far as the others do."""
     shares = (moves / sizes)[(moves > 0) & (sizes > 0)]
-    usual = min(float(shares.median()), FP32_TOLERANCE) if len(shares) else inf
+    usual = min(float(shares.median()), _UNSTABLE) if len(shares) else inf
     return torch.maximum(sizes, moves / usual)
 
 
@@ -78,7 +79,7 @@ def real_scales(
     least = _LEAST_SCALE * min(1.0, max(usual, typical(sizes)) or 1.0)
     for part in _parts(magnitudes):
         own = max(typical(sizes[part]), least)
-        excused = max(typical(magnitudes[part]) / 2, typical(moves[part]) / FP32_TOLERANCE)
+        excused = max(typical(magnitudes[part]) / 2, typical(moves[part]) / _UNSTABLE)
         if not is_edge:
             excused = min(excused, _MOST_EXCUSED * max(own, usual))
         found[part] = max(own, excused)

@@ -1,10 +1,8 @@
 """Core ML, as an ML program."""
 
 from pocketrank.backends.base import Backend
-from pocketrank.backends.coreml.convert import convert, load
-from pocketrank.backends.coreml.evaluate import evaluate
-from pocketrank.backends.coreml.read import read
 from pocketrank.plan.cost import CostModel
+from pocketrank.quantize.schemes import INT8, Rounding
 
 # Apple's guidance for the Neural Engine: (batch, channels, 1, width) through 1x1 convs, few
 # transposes, and a last axis that is stored padded to 64 bytes.
@@ -27,14 +25,12 @@ RESPELLED = (
     *("median", "prelu", "round", "softplus", "std_mean", "upsample_bicubic2d", "var_mean"),
 )
 
-BACKEND = Backend(
-    "coreml",
-    ("coremltools",),
-    COSTS,
-    load,
-    convert,
-    read,
-    max_rank=5,
-    respelled=RESPELLED,
-    evaluate=evaluate,
+_WEIGHTS = "Weights are int8 per channel, and activations"
+ROUNDINGS = (
+    Rounding(INT8, "dynamic", f"{_WEIGHTS} fp16."),
+    Rounding(
+        INT8, "dynamic", f"{_WEIGHTS} fp32, since fp16 missed the limits.", computes_in_fp32=True
+    ),
 )
+
+BACKEND = Backend("coreml", ("coremltools",), COSTS, ROUNDINGS, max_rank=5, respelled=RESPELLED)

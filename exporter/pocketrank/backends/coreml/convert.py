@@ -1,40 +1,27 @@
 """Hands a lowered graph to the vendor's converter."""
 
-import sys
-from importlib import import_module
 from typing import Any
 from unittest.mock import patch
 
+from pocketrank.backends.coreml.loading import coremltools as ct
+
+# isort: split
+import numpy as np
+import torch
+
 from pocketrank.backends.base import Conversion
+from pocketrank.backends.coreml import patches, translations  # noqa: F401
+from pocketrank.backends.coreml.half import fits_half
+from pocketrank.backends.coreml.loop import MAX_UNROLLED_STEPS
+from pocketrank.backends.coreml.spellings import respelled
+from pocketrank.lowering.recurrence import use_loops
+from pocketrank.nn.cells import recur
 
-# coremltools imports each of these if it can, which takes seconds and serves nothing here.
-UNNEEDED = (
-    "executorch",
-    "sklearn",
-    "tensorflow",
-    "torchao",
-    "torchvision",
-    "transformers",
-    "xgboost",
-)
-
-
-def load() -> None:
-    hidden = [name for name in UNNEEDED if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        import_module("coremltools")
-    finally:
-        for name in hidden:
-            del sys.modules[name]
-    from pocketrank.backends.coreml import loop, patches, translations  # noqa: F401
-
-    patches.apply_patches()
+patches.apply_patches()
 
 
 def _separate_outputs(module: Any) -> None:
     """Core ML names values, so an output can be neither an input nor another output."""
-    import torch
 
     output, values = module.graph.output_node(), list[Any]()
     for node in output.args[0]:
@@ -48,10 +35,6 @@ def _separate_outputs(module: Any) -> None:
 
 
 def _program(job: Conversion) -> Any:
-    from pocketrank.backends.coreml.loop import MAX_UNROLLED_STEPS
-    from pocketrank.backends.coreml.spellings import respelled
-    from pocketrank.lowering.recurrence import use_loops
-    from pocketrank.nn.cells import recur
 
     _separate_outputs(job.module)
     use_loops(job.module, recur, ["lstm"], MAX_UNROLLED_STEPS)
@@ -59,10 +42,6 @@ def _program(job: Conversion) -> Any:
 
 
 def _write(job: Conversion) -> None:
-    import coremltools as ct
-    import numpy as np
-
-    from pocketrank.backends.coreml.half import fits_half
 
     def port(name: str, tensor: Any) -> Any:
         return ct.TensorType(name=name, dtype=np.float32 if tensor.is_floating_point() else None)
@@ -72,7 +51,7 @@ def _write(job: Conversion) -> None:
         _program(job),
         outputs=list(map(port, job.output_names, job.module(*job.example))),
         minimum_deployment_target=ct.target.iOS17,
-        compute_precision=ct.precision.FLOAT32 if job.precision == "fp32" else half,
+        compute_precision=ct.precision.FLOAT32 if job.scheme.is_exact else half,
         skip_model_load=True,
     )
     if job.sparse:

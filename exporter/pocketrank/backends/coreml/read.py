@@ -5,6 +5,8 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+import coremltools as ct
+
 from pocketbench.manifest import TensorSpec
 from pocketrank.backends.base import Contents, FileOp
 
@@ -27,7 +29,6 @@ def _ops(block: Any) -> Iterator[FileOp]:
 
 
 def read(path: Path) -> Contents:
-    import coremltools as ct
 
     def spec(feature: Any) -> TensorSpec:
         array = feature.type.multiArrayType

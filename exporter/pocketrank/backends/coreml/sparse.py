@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from coremltools.optimize import coreml as optimize
+
 from pocketrank.backends.sparse import MAX_DENSITY, MIN_ELEMENTS
 
 
 def sparsify(model: Any) -> Any:
-    from coremltools.optimize import coreml as optimize
 
     exact_zeros = optimize.OpThresholdPrunerConfig(
         threshold=1e-30, minimum_sparsity_percentile=1 - MAX_DENSITY, weight_threshold=MIN_ELEMENTS

@@ -1,9 +1,9 @@
 """ExecuTorch, with its XNNPACK delegate."""
 
 from pocketrank.backends.base import Backend
-from pocketrank.backends.executorch.convert import convert, load
-from pocketrank.backends.executorch.read import read
+from pocketrank.graph.ops import CONVS, LOOKUPS, LOOPS, MATMULS, TRANSPOSED_CONVS
 from pocketrank.plan.cost import XNNPACK
+from pocketrank.quantize.schemes import DYNAMIC, FP16, INT8, PRODUCTS, STATIC, Rounding
 
 RESPELLED = (
     # Wrong on some inputs.
@@ -14,6 +14,14 @@ RESPELLED = (
     *("sort", "argsort", "median", "kthvalue", "pad", "constant_pad_nd"),
 )
 
+_FLOAT = LOOKUPS | MATMULS | {"conv3d", "conv_transpose3d"}
+_DYNAMIC_FLOAT = _FLOAT | CONVS | TRANSPOSED_CONVS
+ROUNDINGS = (
+    Rounding(FP16, "half", "Stages compute in fp16.", has_regions=True),
+    Rounding(INT8, "static", STATIC, has_regions=True, untouched=_FLOAT, uncounted=LOOPS),
+    Rounding(INT8, "dynamic", DYNAMIC, scaling=PRODUCTS, untouched=_DYNAMIC_FLOAT, uncounted=LOOPS),
+)
+
 BACKEND = Backend(
-    "executorch", ("executorch",), XNNPACK, load, convert, read, has_int64=True, respelled=RESPELLED
+    "executorch", ("executorch",), XNNPACK, ROUNDINGS, has_int64=True, respelled=RESPELLED
 )

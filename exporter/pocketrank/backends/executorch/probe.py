@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from hashlib import sha256
 from math import prod
 from typing import Any
+from zlib import crc32
 
+import numpy as np
 from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as xnn
 from executorch.backends.xnnpack.serialization.xnnpack_graph_serialize import (
     serialize_xnnpack_binary,
@@ -14,14 +16,32 @@ from executorch.exir._serialize._named_data_store import NamedDataStore
 from executorch.exir._serialize._program import PTEFile, serialize_pte_binary
 from executorch.exir.scalar_type import ScalarType
 
-from pocketrank.backends.probes import in_nhwc, is_depthwise, random_filter
+from pocketrank.backends.probes import (
+    ACTIVATION_SCALE,
+    WEIGHT_SCALE,
+    in_nhwc,
+    is_depthwise,
+    random_bytes,
+    random_filter,
+    random_weight,
+)
 from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Scale, Shape, Shift, Transpose, write_ops
 from pocketrank.quantize.recipe import Mode
-from pocketrank.tune.probes.int8 import quantize_xnnpack, store_xnnpack
-from pocketrank.tune.probes.weights import random_weight
 
 NO_VALUE = 2**32 - 1
 ALIGNMENT = 64
+
+
+def _store(graph: Any, store: Any, name: str, array: Any) -> int:
+    """Adds a constant to an ExecuTorch probe, and gives its number.
+
+    The weight cache keeps one copy for each name, across all loaded models, and a file keeps one
+    for equal values. Either would make two weights fit in the processor's cache like one.
+    """
+
+    graph.constant_data.append(xnn.ConstantDataOffset(2**64 - 1, array.nbytes, name))
+    store.add_named_data(name, np.roll(array, crc32(name.encode())).tobytes(), 64)
+    return len(graph.constant_data) - 1
 
 
 class _Writer:
@@ -38,7 +58,7 @@ class _Writer:
     def _constant(self, op: Op, array: Any) -> int:
         """The tiles of one operation share its weight, as they do in an exported file."""
         name = sha256(f"{self.plan}{op}".encode()).hexdigest()
-        return self.value(array.shape, store_xnnpack(self.graph, self.store, name, array))
+        return self.value(array.shape, _store(self.graph, self.store, name, array))
 
     def _node(self, kind: Any, shape: Shape, *fields: Any) -> int:
         result = self.value(shape)
@@ -86,6 +106,52 @@ class _Writer:
         return joined
 
 
+def _quantize(graph: Any, store: Any, mode: Mode) -> None:
+    """Rewrites the delegate's graph of an ExecuTorch probe, between float input and output."""
+
+    kinds, nodes = xnn.XNNDatatype, list[Any]()
+
+    def twin(number: int, kind: Any, parameters: Any, buffer: int = 0) -> int:
+        plain = graph.xvalues[number].xvalue_union
+        dims, new = getattr(plain, "tensor_value", plain).dims, len(graph.xvalues)
+        tensor = xnn.XNNTensorValue(kind, len(dims), dims, buffer, 2**32 - 1, 0, new)
+        graph.xvalues.append(xnn.XValue(xnn.XNNQuantizedTensorValue(tensor, parameters)))
+        return new
+
+    def stored(original: Any, part: str, array: Any) -> int:
+        name = graph.constant_data[original.constant_buffer_idx].named_key
+        return _store(graph, store, f"{name} {mode} {part}", array)
+
+    def fixed(number: int) -> int:
+        return twin(number, kinds.xnn_datatype_qint8, xnn.PerTensorQuant(ACTIVATION_SCALE, 0))
+
+    for node in (entry.xnode_union for entry in graph.xnodes):
+        if mode == "static" and not hasattr(node, "filter_id"):
+            if not nodes:
+                nodes.append(xnn.XNNConvert(node.input_id, fixed(node.input_id), 0))
+            node.input_id, node.output_id = nodes[-1].output_id, fixed(node.output_id)
+        elif mode == "static" or isinstance(node, xnn.XNNFullyConnected):
+            original = graph.xvalues[node.filter_id].xvalue_union
+            dims, axis = original.dims, 3 * isinstance(node, xnn.XNNDepthwiseConv2d)
+            scales = np.full(dims[axis], WEIGHT_SCALE, np.float32)
+            channels = xnn.PerChannelQuant([], axis, stored(original, "scales", scales), dims[axis])
+            weights = stored(original, "weights", random_bytes(dims))
+            node.filter_id = twin(node.filter_id, kinds.xnn_datatype_qcint8, channels, weights)
+            source = node.input1_id
+            if mode == "dynamic":
+                per_row = xnn.PerTokenDynamicQuant(1)
+                node.input1_id = twin(source, kinds.xnn_datatype_qdint8, per_row)
+            else:
+                node.input1_id = nodes[-1].output_id if nodes else fixed(source)
+                node.output_id = fixed(node.output_id)
+            if mode == "dynamic" or not nodes:
+                nodes.append(xnn.XNNConvert(source, node.input1_id, 0))
+        nodes.append(node)
+    if mode == "static":
+        nodes.append(xnn.XNNConvert(nodes[-1].output_id, graph.output_ids[0], 0))
+    graph.xnodes = [xnn.XNode(node, debug_handle=number) for number, node in enumerate(nodes)]
+
+
 def _delegate_blob(input_shape: Shape, ops: Sequence[Op], store: Any, int8: Mode | None) -> bytes:
     writer = _Writer(store, f"{input_shape}{ops}")
     source, graph = write_ops(writer, ops, writer.value(input_shape)), writer.graph
@@ -94,7 +160,7 @@ def _delegate_blob(input_shape: Shape, ops: Sequence[Op], store: Any, int8: Mode
         tensor = graph.xvalues[number].xvalue_union
         tensor.external_id, tensor.flags = external_id, 1 << external_id
     if int8:
-        quantize_xnnpack(graph, store, int8)
+        _quantize(graph, store, int8)
     return bytes(serialize_xnnpack_binary(graph, bytearray()))
 
 

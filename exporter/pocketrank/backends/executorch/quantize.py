@@ -12,8 +12,10 @@ from torchao.quantization.pt2e.constant_fold import constant_fold
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
+from pocketrank.graph.passes import has_no_scan, needs
+from pocketrank.graph.weighted import weighted_ops
 from pocketrank.quantize.recipe import Recipe
-from pocketrank.quantize.stages import find_stages, narrow_nodes
+from pocketrank.quantize.stages import narrow_nodes
 
 aten = torch.ops.aten
 # A bias is counted in the product of two steps, and must fit in 32 bits.
@@ -21,6 +23,7 @@ _FINEST_STEP = 2**-18
 _WITH_SCALAR = {aten.add.Tensor: aten.add.Scalar, aten.mul.Tensor: aten.mul.Scalar}
 
 
+@needs(has_no_scan)
 def _fold_constants(module: GraphModule) -> None:
     """The delegate refuses a quantized layer on a constant, and misreads a permuted constant."""
     constant_fold(module)
@@ -73,7 +76,7 @@ def quantize(program: ExportedProgram, recipe: Recipe) -> GraphModule:
 
     stages = {
         node
-        for node, stage in find_stages(module).items()
+        for node, stage in weighted_ops(module).items()
         # Its layout pass for dynamic convs breaks graphs with anything but convs before them.
         if not (is_dynamic and "conv" in stage.kind)
         if not any(recipe.keeps_float(weight.detach()) for weight in stage.weights.values())

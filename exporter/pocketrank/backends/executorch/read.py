@@ -7,6 +7,12 @@ from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from executorch.backends.xnnpack.serialization import xnnpack_graph_serialize as serializer
+from executorch.exir import schema
+from executorch.exir._serialize._flatbuffer import _flatc_decompile
+from executorch.exir._serialize._program import deserialize_pte_binary
+from executorch.exir.tensor import get_scalar_type
+
 from pocketbench.manifest import TensorSpec
 from pocketrank.backends.base import Contents, FileOp
 
@@ -14,8 +20,6 @@ PORTABLE_MATMULS = {"aten::mm": 0, "aten::bmm": 0, "aten::addmm": 1}
 
 
 def _delegate_ops(blob: bytes) -> Iterator[FileOp]:
-    from executorch.backends.xnnpack.serialization import xnnpack_graph_serialize as serializer
-    from executorch.exir._serialize._flatbuffer import _flatc_decompile
 
     header = serializer.XNNHeader.from_bytes(blob[: serializer.XNNHeader.EXPECTED_LENGTH])
     with TemporaryDirectory() as folder:
@@ -39,9 +43,6 @@ def _delegate_ops(blob: bytes) -> Iterator[FileOp]:
 
 
 def read(path: Path) -> Contents:
-    from executorch.exir import schema
-    from executorch.exir._serialize._program import deserialize_pte_binary
-    from executorch.exir.tensor import get_scalar_type
 
     program = deserialize_pte_binary(path.read_bytes()).program
     method = program.execution_plan[0]

@@ -18,6 +18,7 @@ from pocketbench.errors import PocketError
 BATCHES = (11, 13)
 # For each operand that may depend on the batch, the value that means "whatever there is".
 OPEN_ENDED = {("RESHAPE", 1): -1, ("SLICE", 2): -1, ("STRIDED_SLICE", 2): 2**31 - 1}
+SHAPES = {("BROADCAST_TO", 1), ("TRANSPOSE_CONV", 0)}
 BROADCASTING = {
     *("ADD", "SUB", "MUL", "DIV", "POW", "MAXIMUM", "MINIMUM", "FLOOR_DIV", "FLOOR_MOD"),
     *("SELECT_V2", "EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"),
@@ -98,7 +99,7 @@ def _opened(editor: _Editor, name: str, place: int, kind: int, ours: Any, theirs
     if (name, place) in OPEN_ENDED:
         sizes = np.where(ours == theirs, ours, OPEN_ENDED[name, place])
         return editor.constant(sizes.astype(np.int32))
-    if (name, place) == ("BROADCAST_TO", 1) and (ours[ours != theirs] == BATCHES[0]).all():
+    if (name, place) in SHAPES and (ours[ours != theirs] == BATCHES[0]).all():
         return editor.shape(ours, ours != theirs)
     if kind == INT32 and np.array_equal(ours.ravel(), range(BATCHES[0])) and len(ours) > 1:
         return editor.sample_numbers(ours.ndim)

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_quantizer import algorithm_manager, qtyping, quantizer
+
+from pocketrank.backends.litert.quantize import float_constants, scope_of
 from pocketrank.quantize.recipe import Recipe
 
 
 def store_weights_as_fp16(path: Path, recipe: Recipe) -> None:
-    from ai_edge_litert import schema_py_generated as schema
-    from ai_edge_quantizer import algorithm_manager, qtyping, quantizer
-
-    from pocketrank.backends.litert.quantize import float_constants, scope_of
 
     content = bytearray(path.read_bytes())
     model, tool = schema.ModelT.InitFromPackedBuf(content), quantizer.Quantizer(content)

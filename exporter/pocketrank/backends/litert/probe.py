@@ -7,9 +7,17 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from pocketrank.backends.probes import in_nhwc, is_depthwise, random_filter
+from pocketrank.backends.probes import (
+    ACTIVATION_SCALE,
+    WEIGHT_SCALE,
+    in_nhwc,
+    is_depthwise,
+    random_bytes,
+    random_filter,
+    random_weight,
+)
 from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Scale, Shape, Shift, Transpose, write_ops
-from pocketrank.tune.probes.weights import random_weight
+from pocketrank.quantize.recipe import Mode
 
 
 def _integers(values: Any) -> Any:
@@ -94,9 +102,37 @@ class _Writer:
         return self._node("CONCATENATION", (len(rows), width), *rows, options=options)
 
 
-def write(input_shape: Shape, ops: Sequence[Op]) -> bytes:
+def _quantize(model: Any, mode: Mode) -> None:
+    tensors, kinds = model.subgraphs[0].tensors, schema.TensorType
+
+    def retype(tensor: Any, kind: int, scale: float, axis: int | None = None) -> None:
+        count = 1 if axis is None else int(tensor.shape[axis])
+        tensor.type, tensor.quantization = (
+            kind,
+            schema.QuantizationParametersT(
+                scale=[scale] * count, zeroPoint=[0] * count, quantizedDimension=axis or 0
+            ),
+        )
+
+    for operator in model.subgraphs[0].operators:
+        source, weight, *bias = (tensors[index] for index in operator.inputs if index >= 0)
+        if mode == "static":
+            retype(source, kinds.INT8, ACTIVATION_SCALE)
+            retype(tensors[operator.outputs[0]], kinds.INT8, ACTIVATION_SCALE)
+        if weight.type == kinds.FLOAT32:
+            code = model.operatorCodes[operator.opcodeIndex].builtinCode
+            axis = 3 if code == schema.BuiltinOperator.DEPTHWISE_CONV_2D else 0
+            retype(weight, kinds.INT8, WEIGHT_SCALE, axis)
+            model.buffers[weight.buffer].data = random_bytes(tuple(weight.shape)).view(np.uint8)
+            for tensor in bias if mode == "static" else ():
+                retype(tensor, kinds.INT32, ACTIVATION_SCALE * WEIGHT_SCALE, 0)
+
+
+def write(input_shape: Shape, ops: Sequence[Op], int8: Mode | None) -> bytes:
     input_shape, ops = in_nhwc(input_shape, ops)
     writer, builder = _Writer(), flatbuffers.Builder()
     writer.graph.outputs = [write_ops(writer, ops, writer.tensor(input_shape))]
+    if int8:
+        _quantize(writer.model, int8)
     builder.Finish(writer.model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())

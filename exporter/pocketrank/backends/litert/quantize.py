@@ -2,21 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_quantizer import algorithm_manager, calibrator, qtyping, quantizer
-from ai_edge_quantizer.algorithms.uniform_quantize import uniform_quantize_tensor
 from ai_edge_quantizer.utils import qsv_utils
 
+from pocketrank.backends.litert.patches import rounding_large_kernels
 from pocketrank.quantize.recipe import Recipe
 from pocketrank.quantize.regions import Role, Step, narrow_steps, roles
 
 Operation = qtyping.TFLOperationName
-_round = uniform_quantize_tensor.uniform_quantize
 _NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _ROLE_OF = roles(
     stages="CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED BATCH_MATMUL "
@@ -91,15 +88,6 @@ def _feeds(model: Any, recipe: Recipe) -> dict[str, list[dict[str, Any]]]:
     return {signature.signatureKey.decode(): feeds}
 
 
-def _round_as_matrix(data: Any, parameters: Any, *rest: Any, **options: Any) -> Any:
-    """The quantizer fails on a conv kernel of over 32 MiB, but not on a matrix."""
-    if data.ndim != 4 or parameters.quantized_dimension != 0:
-        return _round(data, parameters, *rest, **options)
-    columns = {name: getattr(parameters, name).reshape(-1, 1) for name in ("scale", "zero_point")}
-    matrix = data.reshape(len(data), -1)
-    return _round(matrix, replace(parameters, **columns), *rest, **options).reshape(data.shape)
-
-
 def quantize(content: bytes, recipe: Recipe) -> bytes:
     """Inputs and outputs stay float."""
     model, tool = schema.ModelT.InitFromPackedBuf(content), quantizer.Quantizer(content)
@@ -121,5 +109,5 @@ def quantize(content: bytes, recipe: Recipe) -> bytes:
         observer.calibrate(_feeds(model, recipe), tool._recipe_manager)
         ranges = observer.get_model_qsvs()
         del observer
-    with patch.object(uniform_quantize_tensor, "uniform_quantize", _round_as_matrix):
+    with rounding_large_kernels():
         return bytes(tool.quantize(ranges, enable_progress_report=False).quantized_model)

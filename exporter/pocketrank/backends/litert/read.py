@@ -4,6 +4,9 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
 from pocketbench.manifest import TensorSpec
 from pocketrank.backends.base import Contents, FileOp
 
@@ -29,8 +32,6 @@ def _delegated(ops: list[dict[str, Any]]) -> set[int]:
 
 
 def read(path: Path) -> Contents:
-    import numpy as np
-    from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(model_path=str(path))
     tensors = {entry["index"]: entry for entry in interpreter.get_tensor_details()}

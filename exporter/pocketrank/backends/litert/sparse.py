@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.tools import flatbuffer_utils
 
 from pocketrank.backends.sparse import is_worth_it, stored_places
 
@@ -30,8 +32,6 @@ def _compressed_rows(schema: Any, stored: Any) -> Any:
 
 
 def sparsify(path: Path) -> None:
-    from ai_edge_litert import schema_py_generated as schema
-    from ai_edge_litert.tools import flatbuffer_utils
 
     model = flatbuffer_utils.read_model_with_mutable_tensors(str(path))
     graph, code = model.subgraphs[0], schema.BuiltinOperator.DENSIFY

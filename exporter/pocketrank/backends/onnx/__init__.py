@@ -1,9 +1,19 @@
 """ONNX, for ONNX Runtime."""
 
+from functools import partial
+
 from pocketrank.backends.base import Backend
-from pocketrank.backends.onnx.convert import convert, load
-from pocketrank.backends.onnx.read import read
+from pocketrank.graph.ops import LOOPS, TRANSPOSED_CONVS
 from pocketrank.plan.cost import CostModel
+from pocketrank.quantize.schemes import (
+    DYNAMIC,
+    HALF_WEIGHTS,
+    INDEXING,
+    INT8,
+    PRODUCTS,
+    STATIC,
+    Rounding,
+)
 
 COSTS = CostModel(
     channels_last=False,
@@ -25,13 +35,18 @@ RESPELLED = (
     *("adaptive_max_pool1d", "adaptive_max_pool2d", "median", "kthvalue"),
 )
 
+_int8 = partial(Rounding, INT8, uncounted=LOOPS | INDEXING)
+ROUNDINGS = (
+    HALF_WEIGHTS,
+    _int8("static", STATIC, has_regions=True),
+    _int8("dynamic", DYNAMIC, scaling=PRODUCTS, scales_rows=False, untouched=TRANSPOSED_CONVS),
+)
+
 BACKEND = Backend(
     "onnx",
     ("onnx", "onnxscript", "onnxruntime"),
     COSTS,
-    load,
-    convert,
-    read,
+    ROUNDINGS,
     has_int64=True,
     respelled=RESPELLED,
 )

@@ -1,20 +1,15 @@
 """Hands a lowered graph to the vendor's converter."""
 
-from importlib import import_module
+import onnxscript.function_libs.torch_lib.ops  # noqa: F401  # Loaded before the first export.
+import torch
+from onnx_ir.passes import common as passes
 
 from pocketrank.backends.base import Conversion
-
-
-def load() -> None:
-    import_module("onnxscript.function_libs.torch_lib.ops")
+from pocketrank.backends.onnx.patches import patched
+from pocketrank.lowering.recurrence import KINDS, scan, use_loops
 
 
 def convert(job: Conversion) -> None:
-    import torch
-    from onnx_ir.passes import common as passes
-
-    from pocketrank.backends.onnx.patches import patched
-    from pocketrank.lowering.recurrence import KINDS, scan, use_loops
 
     use_loops(job.module, scan, native=KINDS.values())
     with patched():

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+import onnx_ir as ir
+
 from pocketrank.quantize.recipe import Recipe
 
 # Other constants are masks, positions and frequencies, which are small and need their digits.
@@ -20,8 +23,6 @@ def _is_weight(value: Any) -> bool:
 
 def store_weights_as_fp16(graph: Any, recipe: Recipe) -> None:
     """The runtime widens them at load: its CPU kernels are fp32, and casts per op would be slow."""
-    import numpy as np
-    import onnx_ir as ir
 
     for weight in list(graph.initializers.values()):
         if weight.dtype != ir.DataType.FLOAT or len(weight.shape) < 2:

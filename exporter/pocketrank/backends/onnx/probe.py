@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from pocketrank.backends.probes import random_weight
 from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Scale, Shape, Shift, Transpose, write_ops
-from pocketrank.tune.probes.weights import random_weight
+from pocketrank.quantize.recipe import Mode, Recipe
 
 
 class _Writer:
@@ -56,7 +57,7 @@ class _Writer:
         return self._node("Concat", *rows, axis=0)
 
 
-def write(input_shape: Shape, ops: Sequence[Op]) -> bytes:
+def write(input_shape: Shape, ops: Sequence[Op], int8: Mode | None) -> bytes:
     writer = _Writer()
     output = write_ops(writer, ops, "value0")
     graph = helper.make_graph(
@@ -67,4 +68,9 @@ def write(input_shape: Shape, ops: Sequence[Op]) -> bytes:
         writer.constants,
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
-    return bytes(model.SerializeToString())
+    content = bytes(model.SerializeToString())
+    if int8:
+        from pocketrank.backends.onnx.quantize import quantize
+
+        return quantize(content, Recipe(int8, [[random_weight(input_shape)]]))
+    return content

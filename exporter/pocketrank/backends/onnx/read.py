@@ -4,12 +4,13 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
+
 from pocketbench.manifest import TensorSpec
 from pocketrank.backends.base import Contents, FileOp
 
 
 def read(path: Path) -> Contents:
-    import onnx_ir as ir
 
     def shape(value: Any) -> tuple[int, ...]:
         return tuple(size if isinstance(size, int) else 1 for size in value.shape or ())

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
+from onnx import helper, numpy_helper
 
 from pocketrank.backends.sparse import is_worth_it, stored_places
 
 
 def sparsify(path: Path) -> None:
-    import onnx
-    from onnx import helper, numpy_helper
 
     model = onnx.load(path)
     for tensor in list(model.graph.initializer):

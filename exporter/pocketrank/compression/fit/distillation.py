@@ -9,10 +9,9 @@ from math import isfinite
 import torch
 from torch import Tensor, fx, nn
 
-from pocketrank.compression.fidelity import are_scores, divergence
 from pocketrank.compression.fit.augment import augmented
 from pocketrank.compression.fit.optimizer import Optimizer
-from pocketrank.compression.model_graph import Cursor, Layers, ModelGraph
+from pocketrank.compression.model_graph import LayerCursor, Layers, ModelGraph
 from pocketrank.data.dataset import Batch
 
 # The first step's length, as a share of one that would double the loss.
@@ -25,16 +24,16 @@ def _last_feature_map(graph: ModelGraph) -> fx.Node | None:
     convs = [site for site in graph.sites.values() if isinstance(site.dense, nn.Conv2d)]
     if 2 * len(convs) < len(graph.sites):
         return None
-    for node in reversed(graph.nodes):
+    for node in reversed(graph.traced.graph.nodes):
         value = node.meta.get("val")
         is_map = isinstance(value, Tensor) and value.ndim == 4 and min(value.shape[2:]) > 1
-        if is_map and node.op in ("call_function", "call_module") and node.users:
+        if is_map and node.op == "call_function" and node.users:
             return node
     return None
 
 
 def _run(graph: ModelGraph, layers: Layers, batch: Batch, tap: fx.Node | None) -> list[Tensor]:
-    cursor = Cursor(graph, layers, batch)
+    cursor = LayerCursor(graph, layers, batch)
     if tap is None:
         return cursor.finish()
     cursor.run_to(tap.next)
@@ -42,22 +41,27 @@ def _run(graph: ModelGraph, layers: Layers, batch: Batch, tap: fx.Node | None) -
     return [*cursor.finish(), features]
 
 
-def _loss(outputs: Sequence[Tensor], targets: Sequence[Tensor], tap: fx.Node | None) -> Tensor:
+def _loss(
+    graph: ModelGraph, outputs: Sequence[Tensor], targets: Sequence[Tensor], tap: fx.Node | None
+) -> Tensor:
     if tap is None:
-        return divergence(outputs, targets)
+        return graph.loss(outputs, targets)
     mismatch = (outputs[-1] - targets[-1]).square().mean() / targets[-1].var().clamp_min(1e-12)
-    return divergence(outputs[:-1], targets[:-1]) + _FEATURE_SHARE * mismatch
+    return graph.loss(outputs[:-1], targets[:-1]) + _FEATURE_SHARE * mismatch
 
 
 def _unit_length(
-    optimizer: Optimizer, rerun: Callable[[], list[Tensor]], tap: fx.Node | None, loss: float
+    optimizer: Optimizer,
+    rerun: Callable[[], list[Tensor]],
+    distance: Callable[..., Tensor],
+    loss: float,
 ) -> float:
     """The length of a step that would move the outputs about as far as they are now wrong."""
     start = [weight.parameter.clone() for weight in optimizer.weights]
     before, length = rerun(), 1e-4
     for _ in range(8):
         optimizer.move(length)
-        moved = abs(float(_loss(rerun(), before, tap)) / (loss + 1e-20))
+        moved = abs(float(distance(rerun(), before)) / (loss + 1e-20))
         for weight, values in zip(optimizer.weights, start, strict=True):
             weight.parameter.copy_(values)
         length *= min(5.0, max(0.2, (moved + 1e-12) ** -0.5)) if isfinite(moved) else 0.1
@@ -69,7 +73,7 @@ def _unit_length(
 def held_out_divergence(graph: ModelGraph, layers: Layers, batches: Sequence[Batch]) -> float:
     layers = {**graph.dense, **layers}
     losses = [
-        divergence(graph.outputs(layers, batch), graph.outputs(graph.dense, batch))
+        graph.loss(graph.outputs(layers, batch), graph.outputs(graph.dense, batch))
         for batch in batches
     ]
     return float(torch.stack(losses).mean())
@@ -77,8 +81,8 @@ def held_out_divergence(graph: ModelGraph, layers: Layers, batches: Sequence[Bat
 
 def agreement(graph: ModelGraph, layers: Layers, batches: Sequence[Batch]) -> float | None:
     """The share of samples that get the dense model's answer, if the model is a classifier."""
-    ours, dense = (graph.first_output(each, batches) for each in (layers, {}))
-    return float((ours.argmax(1) == dense.argmax(1)).float().mean()) if are_scores(dense) else None
+    ours, dense = (graph.tasks[0].answers(graph.first_output(x, batches)) for x in (layers, {}))
+    return None if ours is None else float((ours == dense).float().mean())
 
 
 def distil(
@@ -115,7 +119,7 @@ def distil(
         targets = _run(graph, graph.dense, batch, tap)
         with torch.enable_grad():
             outputs = _run(graph, student, batch, tap)
-            loss = _loss(outputs, targets, tap)
+            loss = _loss(graph, outputs, targets, tap)
             # Every batch pulls equally hard, so that one outlier cannot wreck the weights.
             (loss / loss.detach().abs().clamp_min(1e-20)).backward()
         step += 1
@@ -123,7 +127,7 @@ def distil(
         recent = float(loss) if step == 1 else 0.9 * recent + 0.1 * float(loss)
         if optimizer.is_ready:
             rerun = partial(_run, graph, student, batch, tap)
-            unit = unit or _unit_length(optimizer, rerun, tap, recent)
+            unit = unit or _unit_length(optimizer, rerun, partial(_loss, graph, tap=tap), recent)
             optimizer.move(_STEP * unit * min(1.0, optimizer.steps / 16) * (1 - done))
         done = start + max(step / steps, (time.monotonic() - began) / seconds)
         yield min(done, 1.0), {name: student[name] for name in layers}

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from pocketrank.compression.measure.observer import Observer, as_matrix
 from pocketrank.compression.measure.sensitivity import Sensitivity
-from pocketrank.compression.methods.base import Forms, fit
-from pocketrank.compression.model_graph import Cursor, ModelGraph, Site
+from pocketrank.compression.methods import Forms
+from pocketrank.compression.model_graph import LayerCursor, ModelGraph, Site
 from pocketrank.compression.problem import Problem
 from pocketrank.data.dataset import Batch
 
@@ -28,7 +28,7 @@ def _refitted(problem: Problem) -> nn.Module:
     return layer
 
 
-def _shortfall(site: Site, dense: Cursor, compressed: Cursor) -> tuple[Tensor, Tensor]:
+def _shortfall(site: Site, dense: LayerCursor, compressed: LayerCursor) -> tuple[Tensor, Tensor]:
     """The layer's input in the compressed model, and what its output would then lack."""
     (source,) = site.node.all_input_nodes
     inputs = compressed.values[source]
@@ -45,22 +45,22 @@ def fit_in_order(
     graph: ModelGraph,
     batches: Sequence[Batch],
     sensitivity: Mapping[str, Sensitivity],
-    choices: Forms,
+    forms: Forms,
     done: Mapping[str, nn.Module],
     quick: bool = False,
 ) -> Iterator[tuple[str, nn.Module]]:
     """Every layer from the first factorized one on, as it is finished. `done` are not redone."""
     layers: dict[str, nn.Module] = {**graph.dense, **done}
-    waiting: dict[int, tuple[Cursor, Cursor]] = {}
+    waiting: dict[int, tuple[LayerCursor, LayerCursor]] = {}
     started = False
     for name, site in graph.sites.items():
-        started = started or name in choices
+        started = started or name in forms
         is_table = isinstance(site.dense, nn.Embedding)
         if not started or name in done or name not in sensitivity:
             continue
         # A recurrent layer that is not factorized goes back into the model as it was.
         can_refit = not is_table and name.removesuffix(".input_map") not in graph.recurrent
-        if name not in choices and not can_refit:
+        if name not in forms and not can_refit:
             continue
         rows = max(16384, 8 * as_matrix(site.dense).shape[1])
         positions = len(sensitivity[name].importance[0])
@@ -70,8 +70,8 @@ def fit_in_order(
         observer = Observer(site.dense, sensitivity[name], rows, len(used))
         for index, batch in enumerate(used):
             pair = waiting.pop(index, None) or (
-                Cursor(graph, graph.dense, batch),
-                Cursor(graph, layers, batch),
+                LayerCursor(graph, graph.dense, batch),
+                LayerCursor(graph, layers, batch),
             )
             for cursor in pair:
                 cursor.run_to(site.node)
@@ -82,5 +82,5 @@ def fit_in_order(
             if sum(c.nbytes for held in (pair, *waiting.values()) for c in held) < _WAITING_BYTES:
                 waiting[index] = pair
         problem = observer.problem(corrected=not is_table)
-        layers[name] = fit(problem, choices[name], quick) if name in choices else _refitted(problem)
+        layers[name] = forms[name].fit(problem, quick) if name in forms else _refitted(problem)
         yield name, layers[name].requires_grad_(False)

@@ -6,7 +6,7 @@ import torch
 
 from pocketrank.compression.measure.layer_errors import layer_errors
 from pocketrank.compression.measure.observer import as_matrix
-from pocketrank.compression.methods.base import Forms, Table, fit
+from pocketrank.compression.methods import Forms, Table
 from pocketrank.compression.model_graph import Layers, ModelGraph
 from pocketrank.compression.moments import EvenMoments
 from pocketrank.compression.problem import Problem
@@ -21,7 +21,7 @@ def problem_of(dense: Dense) -> Problem:
 
 
 def survey(graph: ModelGraph, shares: Table, advance: Callable[[], None]) -> Table:
-    """Each choice's relative squared error of the weight."""
+    """Each form's relative squared error of the weight."""
     harms = {}
     for name in shares:
         problem = problem_of(graph.dense[name])
@@ -33,9 +33,9 @@ def survey(graph: ModelGraph, shares: Table, advance: Callable[[], None]) -> Tab
     return harms
 
 
-def fitted(graph: ModelGraph, choices: Forms, advance: Callable[[], None]) -> Layers:
+def fitted(graph: ModelGraph, forms: Forms, advance: Callable[[], None]) -> Layers:
     layers = {}
-    for name, choice in choices.items():
-        layers[name] = fit(problem_of(graph.dense[name]), choice)
+    for name, form in forms.items():
+        layers[name] = form.fit(problem_of(graph.dense[name]))
         advance()
     return layers

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
-from pocketrank.compression.methods.base import CHAINS, LOW_RANK, POLISH, Form, fit
-from pocketrank.compression.methods.tt_matrix import TRAIN, train_error
+from pocketrank.compression.methods import Form, all_methods
 from pocketrank.compression.problem import Problem
 
 _MIDDLE_SHARE, _OUTER_SHARES = 0.35, (0.15, 0.65)
@@ -22,58 +21,54 @@ def _curve(known: Mapping[Form, float], wanted: Sequence[Form]) -> dict[Form, fl
     fitted = sorted(known)
     if len(fitted) == 1:
         return dict(known)
-    errors = np.minimum.accumulate(np.log([known[choice] + 1e-30 for choice in fitted]))
-    line = make_interp_spline(np.sqrt([choice.rank for choice in fitted]), errors, k=1)
-    return {choice: float(np.exp(line(np.sqrt(choice.rank)))) for choice in wanted}
+    errors = np.minimum.accumulate(np.log([known[form] + 1e-30 for form in fitted]))
+    line = make_interp_spline(np.sqrt([form.rank for form in fitted]), errors, k=1)
+    return {form: float(np.exp(line(np.sqrt(form.rank)))) for form in wanted}
 
 
-def low_rank_errors(problem: Problem) -> list[float]:
-    """The exact error of each low rank."""
-    return [*problem.spectrum[1].double().flip(0).cumsum(0).flip(0).tolist(), 0.0]
+def _error(problem: Problem, form: Form) -> float:
+    return all_methods()[form.method].error(problem, form.rank)
 
 
-def _error(problem: Problem, choice: Form) -> float:
-    if choice.method == LOW_RANK:
-        tails = low_rank_errors(problem)
-        return tails[min(choice.rank, len(tails) - 1)]
-    layer = fit(problem, choice, quick=True)
-    if choice.method == TRAIN:
-        return train_error(problem, layer)
-    return problem.error(layer.dense_weight())
-
-
-def _chain_methods(problem: Problem, shares: Mapping[Form, float]) -> list[str]:
-    """Too wide a layer has no covariance to fit a chain under."""
-    return [] if problem.moments.is_wide else sorted({c.method for c in shares} & {*CHAINS})
+def _by_effort(
+    problem: Problem, shares: Mapping[Form, float]
+) -> tuple[list[Form], dict[str, float]]:
+    """The forms that are quick to try, and the slow methods with their polish."""
+    slow = {name: m.polish for name, m in all_methods().items() if m.polish}
+    quick = [form for form in shares if form.method not in slow]
+    usable = () if problem.moments.is_wide else {form.method for form in shares}
+    return quick, {name: slow[name] for name in sorted(slow) if name in usable}
 
 
 def measured_errors(problem: Problem, shares: Mapping[Form, float]) -> dict[Form, float]:
-    """Every rank of a matrix, and a quick fit of each chain of convs at a spread of ranks."""
-    choices = [choice for choice in shares if choice.method not in CHAINS] + [
+    """Every rank of a quick method, and a spread of ranks of a slow one."""
+    quick, slow = _by_effort(problem, shares)
+    forms = quick + [
         _ranks_at(shares, method, share)
-        for method in _chain_methods(problem, shares)
+        for method in slow
         for share in (0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
     ]
-    return {choice: _error(problem, choice) for choice in dict.fromkeys(choices)}
+    return {form: _error(problem, form) for form in dict.fromkeys(forms)}
 
 
 def layer_errors(problem: Problem, shares: Mapping[Form, float]) -> dict[Form, float]:
-    """The expected error of each choice.
+    """The expected error of each form.
 
     A method that is far behind the best at a middling cost is not tried at other ranks.
     """
+    quick, slow = _by_effort(problem, shares)
 
-    def polished(choice: Form) -> float:
-        return _error(problem, choice) * POLISH[choice.method]
+    def polished(form: Form) -> float:
+        return _error(problem, form) * slow[form.method]
 
-    errors = {choice: _error(problem, choice) for choice in shares if choice.method not in CHAINS}
-    middles = [_ranks_at(shares, m, _MIDDLE_SHARE) for m in _chain_methods(problem, shares)]
-    known = {choice: polished(choice) for choice in middles}
+    errors = {form: _error(problem, form) for form in quick}
+    middles = [_ranks_at(shares, m, _MIDDLE_SHARE) for m in slow]
+    known = {form: polished(form) for form in middles}
     for middle in middles:
         rivals = [known[c] for c in middles if shares[c] <= 1.2 * shares[middle]]
         if known[middle] <= _HOPELESS * min(rivals):
             outer = {_ranks_at(shares, middle.method, share) for share in _OUTER_SHARES}
-            points = {choice: polished(choice) for choice in outer - {middle}}
-            same = [choice for choice in shares if choice.method == middle.method]
+            points = {form: polished(form) for form in outer - {middle}}
+            same = [form for form in shares if form.method == middle.method]
             errors |= _curve(points | {middle: known[middle]}, same)
     return errors

@@ -1,37 +1,25 @@
 """What each layer would cost in each form: measured microseconds, or weights."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
-from math import prod
-from typing import Any
 
 import torch
 from torch import nn
 
+from pocketrank.backends.probes import has_int8_probe
 from pocketrank.capture.program import capture
-from pocketrank.compression.methods.base import Form, Table, blank, methods_for
-from pocketrank.compression.methods.tt_matrix import TRAIN, TRAIN_RANKS
+from pocketrank.compression.methods import Form, Table, all_methods
 from pocketrank.compression.model_graph import Site
-from pocketrank.nn import TTLinear
-from pocketrank.plan import ops
-from pocketrank.tune.choose import choose_plans
+from pocketrank.ir import Spec
+from pocketrank.plan.search import Request, dense_plan, ranked_plans
 from pocketrank.tune.timer import Timer
 
-# Kernels work on 8 to 64 channels at once, so ranks in between cost as much as the next one up.
-RANKS = (
-    *(1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 80, 96),
-    *range(128, 512, 32),
-    *range(512, 1024, 64),
-    *range(1024, 4097, 256),
-)
-_LEAST_SHARE, _MOST_SHARE = 1 / 200, 0.92
-_MOST_RANKS = 20
+_MOST_SHARE, _MOST_RANKS = 0.92, 20
 
 
 @dataclass(frozen=True)
 class Prices:
-    """Per layer: the dense cost, and what each worthwhile choice saves of it."""
+    """Per layer: the dense cost, and what each worthwhile form saves of it."""
 
     dense: dict[str, float]
     savings: Table
@@ -39,8 +27,8 @@ class Prices:
     @classmethod
     def of(cls, costs: Mapping[str, tuple[float, Mapping[Form, float]]]) -> "Prices":
         savings = {
-            name: {c: dense - cost for c, cost in by_choice.items() if cost < 0.97 * dense}
-            for name, (dense, by_choice) in costs.items()
+            name: {c: dense - cost for c, cost in by_form.items() if cost < 0.97 * dense}
+            for name, (dense, by_form) in costs.items()
         }
         dense = {name: dense for name, (dense, _) in costs.items()}
         return cls(dense, {name: saved for name, saved in savings.items() if saved})
@@ -48,8 +36,8 @@ class Prices:
     @property
     def shares(self) -> Table:
         return {
-            name: {choice: 1 - saved / self.dense[name] for choice, saved in by_choice.items()}
-            for name, by_choice in self.savings.items()
+            name: {form: 1 - saved / self.dense[name] for form, saved in by_form.items()}
+            for name, by_form in self.savings.items()
         }
 
 
@@ -57,98 +45,68 @@ def weight_count(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
 
 
-def _forms(
-    site: Site, methods: Sequence[str], cost: Callable[[nn.Module], float]
-) -> dict[Form, nn.Module]:
-    """Weightless layers for the choices that are cheaper than dense by `cost`."""
-    forms, dense = dict[Form, nn.Module](), cost(site.dense)
-    for method in methods:
-        found = []
-        for rank in TRAIN_RANKS if method == TRAIN else RANKS:
-            layer: Any = blank(site.dense, Form(method, rank), device="meta")
-            ranks = layer.ranks if method == TRAIN else layer.rank
-            is_clipped = max(ranks if isinstance(ranks, tuple) else [ranks]) < rank
-            if is_clipped or cost(layer) > _MOST_SHARE * dense:
+def _weights_of_forms(site: Site) -> dict[Form, int]:
+    """For each method that suits the layer, the ranks that leave fewer weights, lowest first."""
+    forms, dense = dict[Form, int](), weight_count(site.dense)
+    for method in (method for method in all_methods().values() if method.suits(site.dense)):
+        found, count = [], 0
+        for rank in method.ranks:
+            lower, count = count, weight_count(method.blank(site.dense, rank, device="meta"))
+            if not lower < count <= _MOST_SHARE * dense:
                 break
-            if method == TRAIN or cost(layer) >= _LEAST_SHARE * dense:
-                found.append((Form(method, rank), layer))
+            if count >= method.least_share * dense:
+                found.append((Form(method.name, rank), count))
         # Of many, keep the highest ranks and every third low one.
         forms |= dict(found[:-_MOST_RANKS:3] + found[-_MOST_RANKS:])
     return forms
 
 
-def _program(layer: nn.Module, shape: tuple[int, ...]) -> list[ops.Op]:
-    """The layer as the operations that a probe file is written from."""
-    is_conv = hasattr(layer, "kernel_size")
-    shape = (prod(shape[:-3]), *shape[-3:]) if is_conv else (prod(shape[:-1]), shape[-1])
-    program: list[ops.Op] = [ops.Reshape(shape)]
-    for stage in layer.modules():
-        if not isinstance(stage, nn.Conv2d | nn.Linear):
-            continue
-        weight = ops.Weight((), (), tuple(stage.weight.shape))
-        if isinstance(stage, nn.Linear):
-            program.append(ops.Linear((shape[0], stage.out_features), weight))
-            continue
-        pads = stage._reversed_padding_repeated_twice
-        padding, (height, width) = (pads[2], pads[0]), shape[2:]
-        sides = [
-            (side + 2 * pad - dilation * (size - 1) - 1) // stride + 1
-            for side, pad, dilation, size, stride in zip(
-                (height, width),
-                padding,
-                stage.dilation,
-                stage.kernel_size,
-                stage.stride,
-                strict=True,
-            )
-        ]
-        shape = (shape[0], stage.out_channels, *sides)
-        stride, dilation = (
-            (stage.stride[0], stage.stride[1]),
-            (stage.dilation[0], stage.dilation[1]),
-        )
-        program.append(ops.Conv(shape, weight, stride, padding, dilation, stage.groups))
-    return program
-
-
 def size_prices(sites: Iterable[Site]) -> Prices:
-    return Prices.of(
-        {
-            site.name: (
-                weight_count(site.dense),
-                {
-                    c: weight_count(layer)
-                    for c, layer in _forms(site, methods_for(site.dense), weight_count).items()
-                },
-            )
-            for site in sites
-        }
-    )
+    return Prices.of({s.name: (weight_count(s.dense), _weights_of_forms(s)) for s in sites})
 
 
-def _planned(layer: TTLinear, shape: tuple[int, ...], timer: Timer) -> Sequence[ops.Op]:
-    """A train can be contracted in many orders. This is the one that the export will take."""
-    program = capture(TTLinear(**layer.config()), torch.zeros(prod(shape[:-1]), shape[-1]))
-    (choice,) = choose_plans(program, timer.backend.costs, "size", None).values()
-    return choice.plan.ops
+def _specs(site: Site, weights: Mapping[Form, int]) -> dict[Form, Spec]:
+    """Each form as the planner sees it. A trace takes long, so the highest rank's is cut down."""
+    specs, highest = {}, dict[str, tuple[Spec, int]]()
+    for form, count in reversed(weights.items()):
+        if form.method in highest:
+            spec, others = highest[form.method]
+            sizes = (min(n, form.rank) if i in spec.bonds else n for i, n in enumerate(spec.sizes))
+            if (cut := replace(spec, sizes=tuple(sizes))).weights + others == count:
+                specs[form] = cut
+                continue
+        program = capture(
+            form.blank(site.dense), torch.zeros(site.input_shape), shares_weights=True
+        )
+        whole = [
+            x.spec for x in program.layers if x.spec.dense_weights >= site.dense.weight.numel()
+        ]
+        if not whole:
+            continue  # The planner does not take it as one layer, so it would gain no speed.
+        specs[form], highest[form.method] = whole[0], (whole[0], count - whole[0].weights)
+    return dict(reversed(specs.items()))
 
 
-def _latencies(site: Site, methods: Sequence[str], timer: Timer) -> tuple[float, dict[Form, float]]:
-    @cache
-    def program(layer: nn.Module) -> Sequence[ops.Op]:
-        if isinstance(layer, TTLinear):
-            return _planned(layer, site.input_shape, timer)
-        return _program(layer, site.input_shape)
-
-    forms = _forms(site, methods, lambda layer: sum(map(ops.flops, program(layer))))
-    # A train has no int8 probe, so there it is charged its float time.
-    apart = {c: forms.pop(c) for c in list(forms) if c.method == TRAIN and timer.int8}
-    programs = [program(layer) for layer in (site.dense, *forms.values())]
-    dense, *times = timer.microseconds(programs) if forms or apart else [None]
-    if apart:
-        times += replace(timer, int8=None).microseconds([*map(program, apart.values())])
-    timed = zip(forms | apart, times, strict=True)
-    return dense or 0.0, {choice: time for choice, time in timed if time is not None}
+def _latencies(
+    site: Site, weights: Mapping[Form, int], timer: Timer
+) -> tuple[float, dict[Form, float]]:
+    """The time of the plans that the export will take."""
+    costs, specs = timer.backend.costs, _specs(site, weights)
+    requests = {form: Request(spec, costs, spec.inputs) for form, spec in specs.items()}
+    if not requests:
+        return 0.0, {}
+    dense = dense_plan(min(requests.values(), key=lambda request: request.spec.dense_weights))
+    plans = {form: ranked_plans(request, "size")[0] for form, request in requests.items()}
+    listed = [dense, *(plan for plan in plans.values() if plan.flops <= _MOST_SHARE * dense.flops)]
+    # A plan that has no int8 probe is charged its float time.
+    apart = [plan for plan in listed if timer.int8 and not has_int8_probe(plan.ops)]
+    times = {}
+    for group, clock in (
+        ([p for p in listed if p not in apart], timer),
+        (apart, replace(timer, int8=None)),
+    ):
+        times |= dict(zip(group, group and clock.microseconds([p.ops for p in group]), strict=True))
+    return times[dense] or 0.0, {f: time for f, plan in plans.items() if (time := times.get(plan))}
 
 
 def latency_prices(sites: Iterable[Site], timer: Timer, advance: Callable[[], None]) -> Prices:
@@ -157,8 +115,8 @@ def latency_prices(sites: Iterable[Site], timer: Timer, advance: Callable[[], No
     costs = {}
     for site in sites:
         if not isinstance(site.dense, nn.Embedding):
-            methods = methods_for(site.dense)
-            key = (*methods, *_program(site.dense, site.input_shape))
-            timed[key] = costs[site.name] = timed.get(key) or _latencies(site, methods, timer)
+            weights = _weights_of_forms(site)
+            key = (repr(site.dense), site.input_shape, *weights)
+            timed[key] = costs[site.name] = timed.get(key) or _latencies(site, weights, timer)
         advance()
     return Prices.of(costs)

@@ -7,11 +7,10 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from pocketrank.compression.fidelity import curvature_probe
 from pocketrank.compression.model_graph import ModelGraph, Watcher
 from pocketrank.compression.moments import channels_last_rows, damped, sample_positions
 from pocketrank.data.dataset import Batch
-from pocketrank.gradients import on_gradient
+from pocketrank.graph.run import on_gradient
 
 _ROWS_PER_OUTPUT = 16
 _DAMPING = 0.05
@@ -39,9 +38,12 @@ class Sensitivity:
 
 def send_probe(graph: ModelGraph, batch: Batch, generator: torch.Generator, watch: Watcher) -> None:
     """Send a random gradient back through the dense model, to the hooks that `watch` sets."""
+    terms = []
     with torch.enable_grad():
-        outputs = [out for out in graph.outputs(graph.dense, batch, watch) if out.requires_grad]
-        torch.autograd.backward(outputs, [curvature_probe(out, generator) for out in outputs])
+        for task, output in zip(graph.tasks, graph.outputs(graph.dense, batch, watch), strict=True):
+            if output.requires_grad:
+                terms.append((output * task.curvature_probe(output.detach(), generator)).sum())
+        torch.autograd.backward(terms)
 
 
 def measure_sensitivity(

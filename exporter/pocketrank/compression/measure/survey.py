@@ -7,21 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pocketrank.compression.measure.layer_errors import layer_errors, low_rank_errors
+from pocketrank.compression.measure.layer_errors import layer_errors
 from pocketrank.compression.measure.observer import Observer, as_matrix
 from pocketrank.compression.measure.sensitivity import Sensitivity, send_probe
-from pocketrank.compression.methods.base import LOW_RANK, Form, Table, fit
+from pocketrank.compression.methods import Form, Table
 from pocketrank.compression.model_graph import ModelGraph
 from pocketrank.compression.moments import MAX_COVARIANCE_WIDTH
 from pocketrank.compression.problem import Problem
 from pocketrank.data.dataset import Batch
-from pocketrank.gradients import on_gradient
+from pocketrank.graph.run import on_gradient
 
 _COVARIANCE_BYTES = 2**30
 _TRIAL_SHARES = (0.5, 0.15)
 
-# Fitted layers, by their error.
-Trials = dict[float, nn.Module]
+# Ways to spoil a layer's output rows, by their error.
+Trials = dict[float, Callable[[Tensor], Tensor]]
 
 
 def dense_problems(
@@ -54,21 +54,27 @@ def dense_problems(
             yield name, observers.pop(name).problem()
 
 
+def _lost(centre: Tensor, reduce: Tensor, expand: Tensor, rows: Tensor) -> Tensor:
+    return (rows - centre) @ reduce @ expand - (rows - centre)
+
+
 def _trials(problem: Problem, errors: Mapping[Form, float], shares: Mapping[Form, float]) -> Trials:
-    """Low-rank layers that err as much as a mild choice and a bold one."""
-    tails, trials = low_rank_errors(problem), Trials()
+    """Projections of the output that err as much as a mild form and a bold one."""
+    tails, trials = problem.tails, Trials()
     for share in _TRIAL_SHARES:
         error = min((errors[c] for c in errors if shares[c] <= share), default=max(errors.values()))
         # Much smaller errors would drown in the rounding of bfloat16.
         rank = max(1, sum(tail > max(error, 3e-4 * tails[0]) for tail in tails) - 1)
-        trials[tails[rank] + 1e-30] = fit(problem, Form(LOW_RANK, rank))
+        basis = problem.spectrum[0][:, :rank]
+        maps = problem.root @ basis, problem.unweighed(basis).T
+        trials[tails[rank] + 1e-30] = partial(_lost, problem.centre, *maps)
     return trials
 
 
 def _harms_of(
     trials: Mapping[str, Trials], graph: ModelGraph, batches: Sequence[Batch]
 ) -> dict[str, dict[float, float]]:
-    """To second order, the divergence that each trial layer would cause alone; all in one pass."""
+    """To second order, the divergence that each trial would cause alone; all in one pass."""
     harms = {name: dict.fromkeys(trials[name], 1e-30) for name in trials}
     samples = len(batches) * graph.batch_size
 
@@ -83,7 +89,9 @@ def _harms_of(
         if name not in trials:
             return output
         with torch.no_grad():
-            changes = {error: layer(inputs) - output for error, layer in trials[name].items()}
+            axis = -3 if isinstance(graph.dense[name], nn.Conv2d) else -1
+            rows = output.movedim(axis, -1)
+            changes = {error: lost(rows).movedim(-1, axis) for error, lost in trials[name].items()}
         return on_gradient(output, partial(receive, name, changes))
 
     generator = torch.Generator().manual_seed(1)
@@ -97,8 +105,8 @@ def _scaled(errors: Mapping[Form, float], measured: Mapping[float, float]) -> di
     known = sorted(measured)
     rates = np.log([measured[error] / error for error in known])
     return {
-        choice: error * float(np.exp(np.interp(np.log(error + 1e-30), np.log(known), rates)))
-        for choice, error in errors.items()
+        form: error * float(np.exp(np.interp(np.log(error + 1e-30), np.log(known), rates)))
+        for form, error in errors.items()
     }
 
 
@@ -109,7 +117,7 @@ def survey(
     shares: Table,
     advance: Callable[[], None],
 ) -> Table:
-    """The divergence from the dense model that each choice is expected to add."""
+    """The divergence from the dense model that each form is expected to add."""
     errors, trials = {}, {}
     for name, problem in dense_problems(graph, batches, sensitivity, list(shares)):
         if found := layer_errors(problem, shares[name]):

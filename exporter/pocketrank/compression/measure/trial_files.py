@@ -1,7 +1,7 @@
 """Exports whole models to a scratch folder, and times and runs the files in the real runtime."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from pocketbench.protocol import Array, ModelTask, Result
 from pocketbench.runners import open_runner
 from pocketbench.scratch import temporary_folder
 from pocketbench.stats import Rounds
-from pocketrank.backends.base import Backend, Precision
+from pocketrank.backends.base import Target
 from pocketrank.backends.processes import new_log, stop_processes
 from pocketrank.bundle.drafts import FileOrder
 from pocketrank.bundle.files import make_file
@@ -24,6 +24,7 @@ from pocketrank.capture.program import capture
 from pocketrank.data.dataset import Batch
 from pocketrank.lowering.interface import Interface
 from pocketrank.memory import LARGE_MODEL_BYTES, return_memory
+from pocketrank.quantize.schemes import Scheme
 from pocketrank.tune.choose import choose_plans
 from pocketrank.verify.cases import make_cases
 
@@ -54,39 +55,33 @@ class Timing:
 class TrialFiles:
     """`samples` are real inputs, one each, or empty if there are none."""
 
-    backend: Backend
-    precision: Precision
+    target: Target
     dense: nn.Module
     example: Batch
     samples: list[Batch]
     device: str | None
     folder: Path
+    task: str | None = None
     log: Path = field(default_factory=new_log)
 
     def __post_init__(self) -> None:
-        self._dense_files: dict[Precision, Path] = {}
+        self._dense_files: dict[Scheme, Path] = {}
         self._numbers = count()
 
-    def export(self, model: nn.Module, precision: Precision, is_fitted: bool = True) -> Path:
+    def export(self, model: nn.Module, scheme: Scheme, is_fitted: bool = True) -> Path:
         """A fitted model is repaired as `export` would. Other files serve for time and size."""
         return_memory()
         program = capture(model, self.example, shares_weights=True)
-        chosen = choose_plans(program, self.backend.costs, "size", timer=None)
-        plans = {layer: choice.plan for layer, choice in chosen.items()}
+        chosen = choose_plans(program, self.target.backend.costs, "size", timer=None)
+        plans = {layer: form.plan for layer, form in chosen.items()}
         samples = self.samples if is_fitted else self.samples[:2]
-        # int8 is judged on the samples, and fp32 has nothing to repair.
-        cases = make_cases(program, samples, thorough=is_fitted and precision == "fp16")
+        is_repaired_on_cases = is_fitted and not (scheme.is_exact or scheme.needs_samples)
+        cases = make_cases(program, samples, thorough=is_repaired_on_cases)
         order = FileOrder(
-            self.backend,
-            "model",
-            program,
-            plans,
-            cases,
-            Interface(),
-            precision,
-            samples,
-            False,
-            is_fitted,
+            replace(self.target, scheme=scheme), "model", program, plans, cases, Interface()
+        )
+        order = replace(
+            order, samples=samples, must_match=False, is_fitted=is_fitted, task=self.task
         )
         folder = self.folder / str(next(self._numbers))
         folder.mkdir()
@@ -99,10 +94,10 @@ class TrialFiles:
             host_runner().stop_workers()
             return_memory()
 
-    def dense_file(self, precision: Precision) -> Path:
-        if precision not in self._dense_files:
-            self._dense_files[precision] = self.export(self.dense, precision)
-        return self._dense_files[precision]
+    def dense_file(self, scheme: Scheme) -> Path:
+        if scheme not in self._dense_files:
+            self._dense_files[scheme] = self.export(self.dense, scheme)
+        return self._dense_files[scheme]
 
     def race(self, format_name: str, paths: Sequence[Path]) -> Timing:
         """Interleaved timings on one thread."""

@@ -9,19 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pocketrank.compression.methods.base import Method
 from pocketrank.compression.problem import Problem
+from pocketrank.compression.sites import Dense
 from pocketrank.decompose.product import product
 from pocketrank.decompose.tt import choose_modes, tt_matrix
 from pocketrank.nn import FactorizedLayer, TTEmbedding, TTLinear
 
-Matrix = nn.Linear | nn.Embedding
-
-TRAIN = "tt-matrix"
-TRAIN_RANKS = (1, 2, 4, 8, 12, 16, 24, 32)
 _TRIAL_RANK, _LEAST_SIDE, _STEPS = 8, 32, 40
 
 
-def has_train_structure(dense: Matrix) -> bool:
+def has_train_structure(dense: Dense) -> bool:
     """Whether a small train leaves under half the error that low rank does with as many weights."""
     weight = dense.weight.detach()
     energy = weight.norm() ** 2
@@ -39,31 +37,11 @@ def has_train_structure(dense: Matrix) -> bool:
     return bool(left < (energy - torch.svd_lowrank(weight, rank)[1].square().sum()) / 2)
 
 
-def blank_train(dense: Matrix, rank: int, **factory: Any) -> FactorizedLayer:
-    rows, columns = dense.weight.shape
-    if isinstance(dense, nn.Embedding):
-        return TTEmbedding(
-            choose_modes(rows), choose_modes(columns), rank, rows, columns, **factory
-        )
-    return TTLinear(choose_modes(columns), choose_modes(rows), rank, True, columns, rows, **factory)
-
-
-def _change(problem: Problem, layer: FactorizedLayer) -> Tensor:
-    weight = layer.dense_weight()
-    return (
-        problem.root.T @ (weight.T if isinstance(layer, TTEmbedding) else weight) - problem.weighed
-    )
-
-
-def train_error(problem: Problem, layer: FactorizedLayer) -> float:
-    return float(problem.moments.whitened(_change(problem, layer)).square().sum())
-
-
 def _descend(problem: Problem, layer: TTLinear) -> None:
-    cores, first = layer.factors(), train_error(problem, layer) + 1e-30
+    cores, first = layer.factors(), problem.error(layer.dense_weight()) + 1e-30
 
     def error_and_gradient() -> Tensor:
-        change = _change(problem, layer)
+        change = problem.change(layer.dense_weight())
         error = (product(change.detach(), problem.moments.covariance.T) * change).sum() / first
         for core, part in zip(cores, torch.autograd.grad(2 * error, cores), strict=True):
             core.grad = part.contiguous()
@@ -75,15 +53,34 @@ def _descend(problem: Problem, layer: TTLinear) -> None:
     layer.zero_grad()
 
 
-@torch.no_grad()
-def fit_train(problem: Problem, rank: int, quick: bool) -> FactorizedLayer:
-    """TT-SVD of the weight, then descent on the error that the data sees."""
-    if isinstance(problem.dense, nn.Embedding):
-        return TTEmbedding.from_dense(problem.dense, rank)
-    target = nn.Linear(problem.weight.shape[1], len(problem.weight), device="meta")
-    target.load_state_dict({"weight": problem.weight, "bias": problem.centre}, assign=True)
-    layer = TTLinear.from_dense(target.eval(), rank)
-    if not (quick or problem.moments.is_wide):
-        _descend(problem, layer)
-    layer.get_parameter("bias").copy_(problem.bias(layer.dense_weight()))
-    return layer
+class TTMatrix(Method):
+    name, ranks, least_share = "tt-matrix", (1, 2, 4, 8, 12, 16, 24, 32), 0.0
+
+    def suits(self, dense: Dense) -> bool:
+        return not isinstance(dense, nn.Conv2d) and has_train_structure(dense)
+
+    def blank(self, dense: Dense, rank: int, **factory: Any) -> FactorizedLayer:
+        rows, columns = dense.weight.shape
+        if isinstance(dense, nn.Embedding):
+            return TTEmbedding(
+                choose_modes(rows), choose_modes(columns), rank, rows, columns, **factory
+            )
+        return TTLinear(
+            choose_modes(columns), choose_modes(rows), rank, True, columns, rows, **factory
+        )
+
+    @torch.no_grad()
+    def fit(self, problem: Problem, rank: int, quick: bool) -> FactorizedLayer:
+        """TT-SVD of the weight, then descent on the error that the data sees."""
+        if isinstance(problem.dense, nn.Embedding):
+            return TTEmbedding.from_dense(problem.dense, rank)
+        target = nn.Linear(problem.weight.shape[1], len(problem.weight), device="meta")
+        target.load_state_dict({"weight": problem.weight, "bias": problem.centre}, assign=True)
+        layer = TTLinear.from_dense(target.eval(), rank)
+        if not (quick or problem.moments.is_wide):
+            _descend(problem, layer)
+        layer.get_parameter("bias").copy_(problem.bias(layer.dense_weight()))
+        return layer
+
+
+METHODS = [TTMatrix()]

@@ -10,10 +10,9 @@ from pocketbench import stats
 from pocketbench.accuracy import relative_error
 from pocketbench.manifest import size_on_disk
 from pocketbench.results import Comparison, Measurement
-from pocketrank.compression.fidelity import are_scores
 from pocketrank.compression.measure.trial_files import Timing, TrialFiles
 from pocketrank.compression.report.schema import Estimate, Row
-from pocketrank.quantize.drop import estimated_drop
+from pocketrank.tasks.plain import Task
 
 Files = Sequence[tuple[Row, Path]]
 
@@ -48,14 +47,16 @@ def as_comparison(name: str, files: Files, race: Timing, precision: str) -> Comp
     return comparison
 
 
-def score_row(row: Row, output: Tensor, dense_output: Tensor, labels: Tensor | None) -> None:
+def score_row(
+    row: Row, output: Tensor, dense_output: Tensor, labels: Tensor | None, task: Task
+) -> None:
     error = relative_error([output.numpy()], [dense_output.numpy()])
     row.output_error = error if np.isfinite(error) else None
-    if not are_scores(dense_output):
+    row.estimated_drop = task.drop(output, dense_output)
+    answers, dense_answers = task.answers(output), task.answers(dense_output)
+    if answers is None or dense_answers is None:
         return
-    answers, dense_answers = output.argmax(1), dense_output.argmax(1)
     row.agreement = Estimate.of_share(answers == dense_answers)
-    row.estimated_drop = estimated_drop(output, dense_output)
     if labels is not None:
         row.accuracy = Estimate.of_share(answers == labels)
         if output is not dense_output:

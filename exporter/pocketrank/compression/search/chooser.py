@@ -8,8 +8,7 @@ from pocketbench import stats
 from pocketbench.errors import PocketError
 from pocketbench.manifest import size_on_disk
 from pocketbench.runners import open_runner
-from pocketrank.backends.base import Backend, Precision
-from pocketrank.compression.fidelity import are_scores
+from pocketrank.backends.base import Target
 from pocketrank.compression.fit import weights_only
 from pocketrank.compression.fit.in_order import fit_in_order
 from pocketrank.compression.goal import Goal, GoalOutOfReach
@@ -17,15 +16,14 @@ from pocketrank.compression.measure.prices import Prices, latency_prices, size_p
 from pocketrank.compression.measure.sensitivity import Sensitivity, measure_sensitivity
 from pocketrank.compression.measure.survey import survey
 from pocketrank.compression.measure.trial_files import TrialFiles, file_outputs
-from pocketrank.compression.methods.base import Forms, Table
+from pocketrank.compression.methods import Forms, Table
 from pocketrank.compression.model_graph import Layers, ModelGraph, public
 from pocketrank.compression.progress import Meter, Say
 from pocketrank.compression.search.whole_model import settled_forms
 from pocketrank.compression.search.within_drop import search_within_drop
 from pocketrank.data.dataset import Batch
 from pocketrank.memory import return_memory
-from pocketrank.quantize.drop import estimated_drop
-from pocketrank.quantize.prepare import suitable_mode
+from pocketrank.quantize.schemes import FP32
 from pocketrank.tune.timer import Timer
 
 _SURVEYED_BATCHES = 16
@@ -35,10 +33,10 @@ _JUDGED_SHARE = 1 / 3
 @dataclass(frozen=True)
 class Settings:
     goal: Goal
-    backend: Backend
-    precision: Precision
+    target: Target
     distill_seconds: float | None
     device: str | None
+    task: str | None
 
 
 @dataclass
@@ -60,12 +58,10 @@ class Chooser:
         settings, sites = self.settings, self.graph.sites.values()
         if settings.goal.size_ratio:
             return size_prices(sites)
-        int8 = None
-        if settings.precision == "int8":
-            int8 = suitable_mode(self.graph.original_targets)
-        title = f"Timing each layer's forms in {settings.backend.format.title}"
+        int8 = self.graph.int8_mode if settings.target.scheme.weight_bits == 8 else None
+        title = f"Timing each layer's forms in {settings.target.backend.format.title}"
         with open_runner(settings.device) as runner:
-            timer = Timer(settings.backend, runner, self.bench.log, int8)
+            timer = Timer(settings.target.backend, runner, self.bench.log, int8)
             return latency_prices(sites, timer, Meter(self.say, title, len(sites)).advance)
 
     @cached_property
@@ -80,18 +76,20 @@ class Chooser:
         return survey(self.graph, batches, self.sensitivity, shares, meter.advance)
 
     def _within_drop(self, allowed: float) -> Forms:
-        if self.settings.precision == "int8":
-            files = [self.bench.dense_file("int8"), self.bench.dense_file("fp32")]
-            allowed -= estimated_drop(*file_outputs(self.bench.backend.name, files, self.batches))
+        target = self.settings.target
+        if target.scheme.needs_samples:
+            files = [self.bench.dense_file(target.scheme), self.bench.dense_file(FP32)]
+            outputs = file_outputs(target.backend.name, files, self.batches)
+            allowed -= self.graph.tasks[0].drop(*outputs) or 0.0
 
         # On the samples that it was fitted to, a model seems to lose about half as much.
         cut = ceil(len(self.batches) * (1 - _JUDGED_SHARE))
         fitted, judged = self.batches[:cut], self.batches[cut:] or self.batches
 
-        def fit_quickly(choices: Forms) -> Layers:
-            return dict(fit_in_order(self.graph, fitted, self.sensitivity, choices, {}, quick=True))
+        def fit_quickly(forms: Forms) -> Layers:
+            return dict(fit_in_order(self.graph, fitted, self.sensitivity, forms, {}, quick=True))
 
-        choices = search_within_drop(
+        forms = search_within_drop(
             allowed,
             self.graph,
             judged,
@@ -100,19 +98,23 @@ class Chooser:
             fit_quickly,
             self.say,
         )
-        if not choices:
+        if not forms:
             raise GoalOutOfReach(
                 f"No factorization stays within {self.settings.goal}. Allow a larger drop, give "
                 "more calibration data, or export the dense model with --precision int8.",
                 1.0,
             )
-        return choices
+        return forms
 
     def choose(self, overshoot: float = 1.0) -> Forms:
         """Aims at `overshoot` times a goal of speed or size."""
         goal, graph = self.settings.goal, self.graph
-        if goal.max_drop and not are_scores(graph.outputs(graph.dense, self.batches[0])[0]):
-            raise PocketError("--max-drop needs a classifier. Use --speedup or --size-ratio.")
+        output = graph.first_output({}, self.batches[:1])
+        if goal.max_drop and graph.tasks[0].drop(output, output) is None:
+            raise PocketError(
+                "--max-drop needs a classifier. Use --speedup or --size-ratio, or say "
+                "--task classifier if the model's first output is class scores."
+            )
         if not self.prices.savings or not self.harms:
             reasons = "".join(f"\n  {public(name)}: {why}" for name, why in graph.kept.items())
             raise GoalOutOfReach(
@@ -130,11 +132,11 @@ class Chooser:
 
     def _ratio(self, layers: Layers, are_fitted: bool = False) -> float:
         settings, model = self.settings, self.graph.assembled(layers)
-        file = self.bench.export(model, settings.precision, are_fitted)
-        dense = self.bench.dense_file(settings.precision)
+        file = self.bench.export(model, settings.target.scheme, are_fitted)
+        dense = self.bench.dense_file(settings.target.scheme)
         if settings.goal.speedup:
             ratio = stats.speedup(
-                *self.bench.race(settings.backend.name, [file, dense]).rounds
+                *self.bench.race(settings.target.backend.name, [file, dense]).rounds
             ).ratio
         else:
             ratio = size_on_disk(dense) / size_on_disk(file)
@@ -144,6 +146,6 @@ class Chooser:
     def shortfall(self, fitted: Layers) -> float:
         """How many times too slow or large it is: fitting can add biases, and float stages."""
         goal = self.settings.goal
-        if not (goal.size_ratio or (goal.speedup and self.settings.precision == "int8")):
+        if not (goal.size_ratio or (goal.speedup and self.settings.target.scheme.needs_samples)):
             return 1.0
         return goal.ratio / self._ratio(fitted, are_fitted=True)

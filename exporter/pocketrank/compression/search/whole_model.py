@@ -12,7 +12,7 @@ import torch
 from pocketrank.compression.goal import Goal, GoalOutOfReach
 from pocketrank.compression.measure.prices import weight_count
 from pocketrank.compression.measure.trial_files import TrialFiles
-from pocketrank.compression.methods.base import Forms, Table, blank
+from pocketrank.compression.methods import Forms, Table
 from pocketrank.compression.model_graph import Layers, ModelGraph
 from pocketrank.compression.search.allocation import allocate, most_saved, total
 
@@ -28,20 +28,20 @@ def settle(
     savings: Table,
     measure: Callable[[Forms], float],
 ) -> tuple[Forms, float]:
-    """The least harmful choices measured to give the ratio `wanted`, or else the boldest."""
+    """The least harmful forms measured to give the ratio `wanted`, or else the boldest."""
     aim, most = 1 - 1 / (wanted * _SLACK**0.5), most_saved(harms, savings)
     needed, tried = aim * dense_cost, list[tuple[Forms, float]]()
     for number in range(1, _MOST_ROUNDS + 1):
-        choices = allocate(harms, savings, needed)
-        if all(choices != earlier for earlier, _ in tried):
-            tried.append((choices, measure(choices)))
-        ratio = next(ratio for earlier, ratio in tried if earlier == choices)
+        forms = allocate(harms, savings, needed)
+        if all(forms != earlier for earlier, _ in tried):
+            tried.append((forms, measure(forms)))
+        ratio = next(ratio for earlier, ratio in tried if earlier == forms)
         passed = [entry for entry in tried if entry[1] >= wanted]
         if wanted <= ratio <= wanted * _SLACK or (passed and number >= _ROUNDS):
             break
         if needed >= most and ratio < wanted:
             break
-        saved = total(savings, choices)
+        saved = total(savings, forms)
         needed = saved * min(2.0, aim / max(1 - 1 / ratio, 1e-3))
         if ratio < wanted:
             needed = most if number == _MOST_ROUNDS - 1 else max(needed, 1.005 * saved)
@@ -59,26 +59,30 @@ def settled_forms(
     savings: Table,
     ratio_of: Callable[[Layers], float],
 ) -> Forms:
-    def measure(choices: Forms) -> float:
+    def measure(forms: Forms) -> float:
         torch.default_generator.manual_seed(0)
-        layers = {name: blank(graph.dense[name], choice) for name, choice in choices.items()}
+        layers = {name: form.blank(graph.dense[name]) for name, form in forms.items()}
         for layer in layers.values():
             if (bias := getattr(layer, "bias", None)) is not None:
                 bias.normal_(std=0.1)  # Converters drop a bias of zeros.
         return ratio_of(layers)
 
     if goal.speedup:
-        (rounds,) = bench.race(bench.backend.name, [bench.dense_file(bench.precision)]).rounds
+        (rounds,) = bench.race(
+            bench.target.backend.name, [bench.dense_file(bench.target.scheme)]
+        ).rounds
         dense_cost, margin = min(map(median, rounds)), _SPEED_MARGIN
     else:
         dense_cost, margin = weight_count(graph.holder), _SIZE_MARGIN
-    choices, ratio = settle(dense_cost, goal.ratio * margin * overshoot, harms, savings, measure)
+    forms, ratio = settle(dense_cost, goal.ratio * margin * overshoot, harms, savings, measure)
     if ratio < goal.ratio:
-        other = "" if bench.precision == "int8" else " int8 alone may give more: --precision int8."
+        other = " int8 alone may give more: --precision int8." * (
+            bench.target.scheme.weight_bits > 8
+        )
         raise GoalOutOfReach(
-            f"{goal} is out of reach in {bench.backend.format.title}. With every layer at its "
-            f"lowest rank, where little accuracy is left, the model gives {ratio:.2f}x. "
+            f"{goal} is out of reach in {bench.target.backend.format.title}. With every layer at "
+            f"its lowest rank, where little accuracy is left, the model gives {ratio:.2f}x. "
             f"Ask for less, or let --max-drop find what is safe.{other}",
             ratio,
         )
-    return choices
+    return forms

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from pocketrank.compression.methods.base import Forms, Table
+from pocketrank.compression.methods import Forms, Table
 from pocketrank.compression.model_graph import Layers, ModelGraph
 from pocketrank.compression.search.allocation import allocate, most_saved
 from pocketrank.data.dataset import Batch
-from pocketrank.quantize.drop import estimated_drop
 
 _ROUNDS = 5
 
@@ -25,11 +24,12 @@ def search_within_drop(
     low, high, best = 0.0, 1.0, Forms()
     for _ in range(_ROUNDS):
         middle = (low + high) / 2
-        choices = allocate(harms, savings, middle * most)
-        drop = estimated_drop(graph.first_output(fit_quickly(choices), batches), dense_scores)
-        say(f"With {len(choices)} layers factorized, the estimated drop is {drop:.1f} points")
+        forms = allocate(harms, savings, middle * most)
+        scores = graph.first_output(fit_quickly(forms), batches)
+        drop = graph.tasks[0].drop(scores, dense_scores) or 0.0
+        say(f"With {len(forms)} layers factorized, the estimated drop is {drop:.1f} points")
         if drop <= allowed:
-            low, best = middle, choices
+            low, best = middle, forms
         else:
             high = middle
     return best
