@@ -19,7 +19,7 @@ def assert_close(actual, expected, tolerance=1e-4):
 
 def run_files(format_name, path, input_sets):
     backend = BACKENDS[format_name]
-    if backend.evaluate:
+    if backend.has("evaluate"):
         arrays = [[x.numpy() for x in inputs] for inputs in input_sets]
         results = in_process(new_log(), backend, backend.evaluate, path, arrays)
     else:

@@ -254,3 +254,26 @@ def test_nan_weights_name_the_layer():
     model[1].cores[0].data[0, 0, 0, 0] = float("nan")
     with pytest.raises(pocketrank.PocketError, match=r"1\.cores\.0 holds NaN"):
         pocketrank.lower(model, (torch.randn(1, 2, 3),))
+
+
+def reused(x, first, second):
+    inner = x @ first
+    return (inner @ second).sum() + inner.sum()
+
+
+@pytest.mark.parametrize(
+    ("model", "shape", "reason"),
+    [
+        (Function(reused, (6, 2), (2, 6)), (1, 6), "used twice"),
+        (
+            nn.Sequential(nn.Conv2d(4, 2, 3, bias=False), nn.Conv2d(2, 4, 3, bias=False)),
+            (1, 4, 9, 9),
+            "`conv2d` in 1 (Conv2d): two kernels along one axis",
+        ),
+        (nn.Sequential(nn.Linear(6, 2), nn.Linear(2, 6)), (1, 6), None),
+        (nn.Sequential(nn.Linear(6, 2, bias=False), nn.Linear(2, 6)), (1, 6), None),
+    ],
+)
+def test_a_stretch_that_only_looks_factorized_has_its_reason(model, shape, reason):
+    found = capture(model, torch.randn(shape)).unrecognised
+    assert [reason in line for line in found] == [True] * bool(reason)

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pocketrank.backends.base import NotEvaluated
 from pocketrank.backends import BACKENDS
+from pocketrank.backends.base import NotEvaluated
 
 BACKENDS["coreml"].load()
 

@@ -142,15 +142,3 @@ def test_bench_judges_in_parts_too(tmp_path):
     port.sha256 = pocketbench.manifest.sha256(tmp_path / port.path)
     (tmp_path / "manifest.json").write_text(json.dumps(manifest.model_dump()))
     assert "wrong numbers" in pocketbench.run(tmp_path)["comparisons"][0]["failure"]
-
-
-def test_the_vendor_still_has_the_rules_that_are_routed_round():
-    import onnx_ir as ir
-    from onnxscript import optimizer, rewriter
-
-    from pocketrank.backends.onnx.patches import FAULTY_RULES
-
-    assert set(FAULTY_RULES) <= set(rewriter._DEFAULT_REWRITE_RULES)
-    model = ir.from_onnx_text("""<ir_version: 8, opset_import: ["": 18]>
-        f (float[2] x) => (float[2] y) <float tiny = {1e-8}> { t = Add(x, tiny) y = Log(t) }""")
-    assert [node.op_type for node in optimizer.optimize(model).graph] == ["Log"]

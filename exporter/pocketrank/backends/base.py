@@ -13,7 +13,7 @@ from pocketbench.formats import FORMATS, Format, installed_version
 from pocketbench.manifest import TensorSpec
 from pocketbench.protocol import Array
 from pocketrank.plan.cost import CostModel
-from pocketrank.plan.ops import Gather, Op, Shape
+from pocketrank.plan.ops import Gather, Op, Scale, Shape, Shift, Tiled
 from pocketrank.quantize.recipe import Mode, Recipe
 from pocketrank.quantize.schemes import Rounding, Scheme
 
@@ -147,8 +147,10 @@ class Backend:
     def probe(self, ops: Sequence[Op], int8: Mode | None = None) -> bytes:
         """A file that holds these operations with random weights, written in milliseconds.
 
-        The first operation must be a reshape, which gives the input's shape.
+        The first operation must be a reshape, which gives the input's shape. Tiles, scales and
+        shifts have no int8 probe, so a plan with one of them is written in float.
         """
+        int8 = None if any(isinstance(op, Tiled | Scale | Shift) for op in ops) else int8
         return self._part("probe").write(ops[0].shape, ops[1:], int8)
 
 

@@ -10,7 +10,7 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
-from pocketrank.plan.ops import Conv, Linear, Op, Reshape, Shape, Transpose
+from pocketrank.plan.ops import Conv, Op, Reshape, Shape
 
 # Made up: only the int8 kernels that they select matter.
 ACTIVATION_SCALE, WEIGHT_SCALE = 0.05, 0.001
@@ -24,10 +24,6 @@ def random_weight(shape: Shape) -> NDArray[np.float32]:
 
 def random_bytes(shape: Shape) -> NDArray[np.int8]:
     return np.random.default_rng(0).integers(-127, 128, prod(shape), dtype=np.int8)
-
-
-def has_int8_probe(ops: Sequence[Op]) -> bool:
-    return all(isinstance(op, Conv | Linear | Reshape | Transpose) for op in ops)
 
 
 def _to_nhwc(shape: Shape) -> Shape:

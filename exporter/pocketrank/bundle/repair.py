@@ -135,8 +135,8 @@ def _repaired(
                 "Keep the numbers below 2**31, for example by taking remainders earlier."
             )
     culprit = _culprit(plain, lowered, failure, deadline)
-    if culprit and fallback_for(culprit.target) and str(culprit.target) not in order.respelled:
-        return _changed(drafter, respelled={*order.respelled, str(culprit.target)})
+    if culprit and fallback_for(culprit) and op_name(culprit) not in order.respelled:
+        return _changed(drafter, respelled={*order.respelled, op_name(culprit)})
     if any(order.program.trace.batched) and not _failure(_with_fixed_batch(plain), lowered):
         where = f" through {described(culprit)}" if culprit else " in this model"
         raise PocketError(f"{title} cannot keep a dynamic batch{where}. Export a fixed one.")

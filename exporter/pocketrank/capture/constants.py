@@ -9,17 +9,12 @@ from torch.fx.node import map_arg
 
 from pocketrank.capture.network import Mismatch, Network
 from pocketrank.capture.rules import CONTRACTIONS, Call
-from pocketrank.graph.ops import BATCH_NORMS, LOOKUPS, WEIGHTED, op_name
+from pocketrank.graph.ops import BATCH_NORMS, LOOKUPS, WEIGHTED, is_random, op_name
 
 # Runtimes accelerate these only when their weights are stored, not computed.
 NEED_STORED_WEIGHTS = {*CONTRACTIONS, *BATCH_NORMS, *WEIGHTED} - LOOKUPS - {"recur"}
 # A computed scale, such as a gate's, is stored too, unless it would bloat the file.
 MAX_STORED_SCALE = 2**16
-
-
-def _is_random(node: Node) -> bool:
-    seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-    return seeded and "dropout" not in op_name(node)
 
 
 class Constants:
@@ -30,7 +25,7 @@ class Constants:
         self.nodes: set[Node] = set()
         for node in module.graph.nodes:
             computed = node.op == "call_function" and self.nodes.issuperset(node.all_input_nodes)
-            if node.op == "get_attr" or (computed and not _is_random(node)):
+            if node.op == "get_attr" or (computed and not is_random(node)):
                 self.nodes.add(node)
 
     def value(self, node: Any) -> Any:

@@ -34,3 +34,8 @@ def named_arguments(node: "Node") -> dict[str, Any]:
     schema = node.target._schema.arguments  # type: ignore[union-attr]
     defaults = {entry.name: entry.default_value for entry in schema}
     return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
+
+
+def is_random(node: "Node") -> bool:
+    draws = ("rand", "bernoulli", "multinomial", "normal", "uniform", "exponential", "poisson")
+    return op_name(node).startswith(draws)

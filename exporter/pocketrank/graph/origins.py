@@ -6,6 +6,8 @@ from pathlib import Path
 import torch
 from torch.fx import Node
 
+from pocketrank.graph.ops import op_name
+
 _FRAME = re.compile(r'File "(.+)", line (\d+), in .*\n +(?!File ")(.*)')
 _NOT_THE_USERS = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/", "<")
 _KEY = "origin"
@@ -40,5 +42,4 @@ def mark_origin(node: Node, source: Node) -> None:
 
 
 def described(node: Node) -> str:
-    name = getattr(node.target, "overloadpacket", node.target).__name__  # type: ignore[union-attr]
-    return f"`{name}` {origin_of(node)}".strip()
+    return f"`{op_name(node)}` {origin_of(node)}".strip()

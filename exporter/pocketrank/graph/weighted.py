@@ -52,7 +52,7 @@ class WeightedOp:
         return 1 - self.weight.ndim
 
 
-def find_found(module: GraphModule) -> dict[Node, WeightedOp]:
+def weighted_ops(module: GraphModule) -> dict[Node, WeightedOp]:
     found, uses, constants = {}, Counter[object](), dict[Any, Any]()
     for node in module.graph.find_nodes(op="get_attr"):
         uses[node.target] += len(node.users)

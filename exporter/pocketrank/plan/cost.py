@@ -154,9 +154,9 @@ def estimate_us(ops: Sequence[Op], costs: CostModel) -> float:
 
 def outline(ops: Sequence[Op], costs: CostModel) -> tuple[object, ...]:
     """The operations that matter. The estimate errs most between outlines, and least within."""
-    costs = _costs(ops, costs)
-    floor = MINOR_SHARE * sum(cost for _, cost in costs)
-    major = [op for op, cost in costs if cost > floor]
+    priced = _costs(ops, costs)
+    floor = MINOR_SHARE * sum(cost for _, cost in priced)
+    major = [op for op, cost in priced if cost > floor]
     return tuple(
         outline(op.ops, costs) if isinstance(op, Tiled) else (type(op), prod(op.shape))
         for op in major

@@ -156,7 +156,7 @@ def _follows_stage(node: Node, stages: dict[Node, WeightedOp], narrow: set[Node]
 
 
 def has_unshared_biases(module: GraphModule) -> bool:
-    owners = [op.node.args[2].target for op in weighted_ops(module).values() if op.bias is not None]  # type: ignore[union-attr]
+    owners = [op.node.args[2].target for op in weighted_ops(module).values() if op.bias is not None]
     return len(owners) == len(set(owners))
 
 

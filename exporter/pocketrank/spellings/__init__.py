@@ -4,12 +4,12 @@ A backend names those that it always needs. The rest are tried when a file fails
 """
 
 from collections.abc import Collection
-from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
+from pocketrank.graph.ops import op_name
 from pocketrank.graph.replace import Spelling, replace_ops
 from pocketrank.spellings import attention, elementwise, indexing, layers, norms, resizing, scans
 
@@ -26,13 +26,9 @@ _ALWAYS = (
 )
 
 
-def _name(target: Any) -> str:
-    return str(target).split(".")[1] if str(target).startswith("aten.") else ""
-
-
-def fallback_for(target: Any) -> Spelling | None:
+def fallback_for(node: Node) -> Spelling | None:
     """Ours, or else PyTorch's own decomposition."""
-    return SPELLINGS.get(_name(target)) or decomposition_table.get(target)
+    return SPELLINGS.get(op_name(node)) or decomposition_table.get(node.target)  # type: ignore[arg-type]
 
 
 def _join_log_of_sigmoid(module: GraphModule) -> None:
@@ -43,9 +39,8 @@ def _join_log_of_sigmoid(module: GraphModule) -> None:
 
 
 def respell(module: GraphModule, names: Collection[str]) -> None:
-    """A name is that of an op, such as `topk`, or of one overload, such as `aten.add.Tensor`."""
     _join_log_of_sigmoid(module)
-    names = {*names, *_ALWAYS}
-    targets = {node.target for node in module.graph.nodes if node.op == "call_function"}
-    chosen = {t: fallback_for(t) for t in targets if _name(t) in names or str(t) in names}
-    replace_ops(module, {target: spelling for target, spelling in chosen.items() if spelling})
+    chosen = {
+        op_name(n): fallback_for(n) for n in module.graph.nodes if op_name(n) in {*names, *_ALWAYS}
+    }
+    replace_ops(module, {name: spelling for name, spelling in chosen.items() if spelling})

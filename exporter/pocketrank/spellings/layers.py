@@ -1,6 +1,6 @@
 """Less common layers, from the common ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-Sizes = Sequence[int]
+Sizes = Any  # One for each axis.
 
 
 def conv1d(
@@ -27,29 +27,12 @@ def conv1d(
     return functional.conv1d(x, weight, bias, stride, 0, dilation, groups)
 
 
-def conv_transpose2d(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = (1, 1),
-    padding: Sizes = (0, 0),
-    output_padding: Sizes = (0, 0),
-    groups: int = 1,
-    dilation: Sizes = (1, 1),
-) -> Tensor:
-    """Output padding is cut from the unpadded result."""
-    stride, dilation = list(stride), list(dilation)
-    if not any(output_padding):
-        return functional.conv_transpose2d(x, weight, bias, stride, padding, 0, groups, dilation)
-    y = functional.conv_transpose2d(x, weight, None, stride, 0, 0, groups, dilation)
-    margins = [
-        n for axis in (-1, 0) for n in (-padding[axis], output_padding[axis] - padding[axis])
-    ]
-    y = _cut_and_pad(y, margins)
-    return y if bias is None else y + bias[:, None, None]
+def each_axis(sizes: Sizes | int, count: int) -> list[int]:
+    sizes = [sizes] if isinstance(sizes, int) else sizes
+    return list(sizes) * (count // len(sizes))
 
 
-def conv_transpose1d(
+def conv_transpose(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
@@ -58,9 +41,16 @@ def conv_transpose1d(
     output_padding: Sizes = (0,),
     groups: int = 1,
     dilation: Sizes = (1,),
-) -> Tensor:
-    geometry = [1, *stride], [0, *padding], [0, *output_padding], groups, [1, *dilation]
-    return conv_transpose2d(x.unsqueeze(-2), weight.unsqueeze(-2), bias, *geometry).squeeze(-2)
+) -> Any:
+    """An output padding is cut from the unpadded result."""
+    count = weight.dim() - 2
+    convolve = getattr(functional, f"conv_transpose{count}d")
+    if not any(output_padding):
+        return NotImplemented
+    pairs = zip(each_axis(padding, count), each_axis(output_padding, count), strict=True)
+    sides = [side for cut, more in reversed(list(pairs)) for side in (-cut, more - cut)]
+    x = _cut_and_pad(convolve(x, weight, None, stride, 0, 0, groups, dilation), sides)
+    return x if bias is None else x + bias.reshape(-1, *[1] * count)
 
 
 def conv3d(
@@ -92,9 +82,10 @@ def avg_pool3d(
     if any(rest[2:]):
         return NotImplemented
     geometry = kernel_size, stride or kernel_size, padding
-    y = functional.avg_pool2d(x.flatten(1, -3), *(each[1:] for each in geometry), *rest)
+    pool: Any = functional.avg_pool2d
+    y = pool(x.flatten(1, -3), *(each[1:] for each in geometry), *rest)
     over_frames = [[each[0], one] for each, one in zip(geometry, (1, 1, 0), strict=True)]
-    z = functional.avg_pool2d(y.reshape(*x.shape[:-2], -1), *over_frames, *rest)
+    z = pool(y.reshape(*x.shape[:-2], -1), *over_frames, *rest)
     return z.unflatten(-1, y.shape[-2:])
 
 
@@ -160,8 +151,12 @@ def fold(
     area = kernel_size[0] * kernel_size[1]
     patches = x.reshape(-1, area, *(count + 1 for count, _ in spans))
     kernel = torch.tensor(np.eye(area).reshape(area, 1, *kernel_size), dtype=x.dtype)
-    rests = [rest for _, rest in spans]
-    summed = conv_transpose2d(patches, kernel, None, stride, padding, rests, 1, dilation)
+    margins = [
+        n for p, (_, rest) in zip(padding[::-1], spans[::-1], strict=True) for n in (-p, rest - p)
+    ]
+    summed = _cut_and_pad(
+        functional.conv_transpose2d(patches, kernel, None, stride, dilation=dilation), margins
+    )
     return summed.reshape(*x.shape[:-2], x.shape[-2] // area, *output_size)
 
 
@@ -169,8 +164,8 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
     "conv1d": conv1d,
     "conv3d": conv3d,
     "avg_pool3d": avg_pool3d,
-    "conv_transpose1d": conv_transpose1d,
-    "conv_transpose2d": conv_transpose2d,
+    "conv_transpose1d": conv_transpose,
+    "conv_transpose2d": conv_transpose,
     "avg_pool2d": avg_pool2d,
     "bilinear": bilinear,
     "pad": pad,

@@ -1,7 +1,7 @@
 """Resizing and adaptive pooling, one axis at a time."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from math import prod
 from typing import Any
 
 import torch
@@ -24,11 +24,11 @@ def _as_matmuls(resize: Callable[..., Tensor]) -> Callable[..., Any]:
     """PyTorch's own weights, read off by resizing an identity matrix along one axis."""
 
     def weights(length: int, axis: int, size: Sizes, rest: Sequence[Any]) -> Any:
-        *options, factors = rest or [None]
-        factors = [[1.0, factors[axis]] if factors else None] if rest else []
+        *options, factors = rest
+        factors = [1.0, factors[axis]] if factors else None
         with _disable_current_modes(), torch._C.DisableTorchFunction():
             identity = torch.eye(length)[None, None]
-            resized = resize(identity, [length, size[axis]] if size else None, *options, *factors)
+            resized = resize(identity, [length, size[axis]] if size else None, *options, factors)
             return resized[0, 0].T.contiguous().numpy()
 
     def resized(x: Tensor, size: Sizes, *rest: Any) -> Any:
@@ -57,18 +57,39 @@ def _bilinear(x: Tensor, size: Sizes, align_corners: bool, factors: Sizes) -> An
     return _as_matmuls(aten.upsample_bilinear2d.vec)(x, size, align_corners, factors)
 
 
-def _adaptive_max_pool(x: Tensor, size: Sequence[int]) -> tuple[Tensor, None]:
-    for dim, count in enumerate(size, -len(size)):
-        length = x.shape[dim]
-        starts = [place * length // count for place in range(count)]
-        ends = [-(-(place + 1) * length // count) for place in range(count)]
-        widest = max(end - start for start, end in zip(starts, ends, strict=True))
-        picks = (
-            [min(start + step, end - 1) for start, end in zip(starts, ends, strict=True)]
-            for step in range(widest)
-        )
-        x = reduce(torch.maximum, [x.index_select(dim, torch.tensor(pick)) for pick in picks])
-    return x, None
+def _adaptive_windows(length: int, count: int) -> tuple[Tensor, Tensor]:
+    """Where each window starts and ends, as columns."""
+    windows = torch.arange(count)[:, None]
+    return windows * length // count, ((windows + 1) * length + count - 1) // count
+
+
+def adaptive_avg_pool(x: Tensor, sizes: Sequence[int]) -> Any:
+    """Converters slice out every window, and then cannot take a dynamic batch."""
+    axes, lengths = list(range(-len(sizes), 0)), x.shape[-len(sizes) :]
+    if prod(sizes) == 1:
+        return x.mean(axes, keepdim=True)
+    kernel, rests = zip(*map(divmod, lengths, sizes), strict=True)
+    if not any(rests):
+        return getattr(functional, f"avg_pool{len(sizes)}d")(x, kernel)
+    for axis, length, count in zip(axes, lengths, sizes, strict=True):
+        (starts, ends), places = _adaptive_windows(length, count), torch.arange(length)
+        shares = ((starts <= places) & (places < ends)) / (ends - starts)
+        x = functional.linear(x.transpose(axis, -1), shares).transpose(axis, -1)
+    return x
+
+
+def _adaptive_max_pool(x: Tensor, sizes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    if prod(sizes) == 1:
+        largest, place = x.flatten(-2).max(-1, keepdim=True)
+        return largest[..., None], place[..., None]
+    taps = []
+    for length, count in zip(x.shape[-2:], sizes, strict=True):
+        starts, ends = _adaptive_windows(length, count)
+        taps.append((starts + torch.arange(length // count + 2)).minimum(ends - 1))
+    places = (taps[0][:, None, :, None] * x.shape[-1] + taps[1][:, None]).flatten(2)
+    largest, tap = x.flatten(-2)[..., places].max(-1)
+    firsts = torch.arange(prod(sizes)).reshape(sizes) * places.shape[2]
+    return largest, places.flatten()[firsts + tap]
 
 
 SPELLINGS: dict[str, Callable[..., Any]] = {
@@ -78,7 +99,9 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
     "upsample_bilinear2d": _bilinear,
     "upsample_nearest2d": _unless_whole(_as_matmuls(aten.upsample_nearest2d.vec)),
     "_upsample_nearest_exact2d": _as_matmuls(aten._upsample_nearest_exact2d.vec),
-    "adaptive_avg_pool2d": _as_matmuls(aten.adaptive_avg_pool2d.default),
-    "adaptive_max_pool1d": _adaptive_max_pool,
+    "adaptive_avg_pool2d": adaptive_avg_pool,
+    "adaptive_max_pool1d": lambda x, size: tuple(
+        part.squeeze(-2) for part in _adaptive_max_pool(x.unsqueeze(-2), [1, *size])
+    ),
     "adaptive_max_pool2d": _adaptive_max_pool,
 }

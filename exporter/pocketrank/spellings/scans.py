@@ -27,7 +27,7 @@ def _running_best(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., 
 
 
 SPELLINGS: dict[str, Callable[..., Any]] = {
-    "cumprod": lambda x, dim, dtype=None: _scan(x.to(dtype or x.dtype), dim, torch.mul),
+    "cumprod": lambda x, dim, **to: _scan(x.to(to.get("dtype") or x.dtype), dim, torch.mul),
     "cummax": _running_best(torch.maximum),
     "cummin": _running_best(torch.minimum),
     "logcumsumexp": lambda x, dim: _scan(x, dim, logaddexp),

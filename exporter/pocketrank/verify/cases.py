@@ -14,7 +14,7 @@ from pocketbench.errors import PocketError
 from pocketbench.protocol import Array
 from pocketrank.capture.program import Program
 from pocketrank.graph.batch import with_batch
-from pocketrank.graph.ops import op_name
+from pocketrank.graph.ops import is_random
 from pocketrank.graph.origins import described
 from pocketrank.lowering.interface import Interface
 from pocketrank.lowering.model import lower_program
@@ -27,7 +27,6 @@ from pocketrank.verify.scales import discrete_scales, is_discrete, real_scales, 
 
 MADE_UP, EXAMPLE, FRESH, REAL = "a made-up input", "the example", "fresh inputs", "real samples"
 REAL_CASES = 8
-_RANDOM = ("rand", "bernoulli", "multinomial", "normal", "uniform", "exponential", "poisson")
 DYNAMIC_BATCHES = (1, 3)
 # Not a usual seed, or the made-up input could be the very noise that a user drew as data.
 _SEED = 48_271
@@ -140,7 +139,7 @@ def _shippable(answers: _Answers, candidates: Iterable[list[Tensor]]) -> Case:
 
 def _refuse_chance(module: GraphModule) -> None:
     for node in module.graph.nodes:
-        if op_name(node).startswith(_RANDOM):
+        if is_random(node):
             raise PocketError(
                 f"The model draws random numbers, with {described(node)}, so no file can be "
                 "checked against it. Pass the noise in as an input."

@@ -23,6 +23,7 @@ COSTS = CostModel(
 RESPELLED = (
     *("atan2", "avg_pool2d", "bucketize", "col2im", "erfc", "kthvalue", "log_sigmoid", "logaddexp"),
     *("median", "prelu", "round", "softplus", "std_mean", "upsample_bicubic2d", "var_mean"),
+    *("adaptive_max_pool1d", "adaptive_max_pool2d"),
 )
 
 _WEIGHTS = "Weights are int8 per channel, and activations"

@@ -96,7 +96,7 @@ def _tidy_and_serialize(graph: Any, data: bytearray) -> Any:
 
 
 def patched() -> AbstractContextManager[object]:
-    changes = {
+    changes: dict[str, Any] = {
         "serialize_xnnpack_binary": _tidy_and_serialize,
         "XNNPACKPassManager": _needed_passes,
     }

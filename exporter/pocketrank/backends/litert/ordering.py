@@ -20,5 +20,4 @@ def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool =
 
 def use_own_topk(module: GraphModule) -> None:
     spellings = {name: partial(spelling, topk=_topk) for name, spelling in ORDERINGS.items()}
-    spellings["topk"] = partial(_topk)
-    replace_ops(module, {getattr(torch.ops.aten, name): spellings[name] for name in spellings})
+    replace_ops(module, {**spellings, "topk": _topk})

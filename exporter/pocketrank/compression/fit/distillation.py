@@ -82,7 +82,7 @@ def held_out_divergence(graph: ModelGraph, layers: Layers, batches: Sequence[Bat
 def agreement(graph: ModelGraph, layers: Layers, batches: Sequence[Batch]) -> float | None:
     """The share of samples that get the dense model's answer, if the model is a classifier."""
     ours, dense = (graph.tasks[0].answers(graph.first_output(x, batches)) for x in (layers, {}))
-    return None if ours is None else float((ours == dense).float().mean())
+    return None if ours is None or dense is None else float((ours == dense).float().mean())
 
 
 def distil(

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
-from pocketrank.backends.probes import has_int8_probe
 from pocketrank.capture.program import capture
 from pocketrank.compression.methods import Form, Table, all_methods
 from pocketrank.compression.model_graph import Site
@@ -68,7 +67,7 @@ def size_prices(sites: Iterable[Site]) -> Prices:
 def _specs(site: Site, weights: Mapping[Form, int]) -> dict[Form, Spec]:
     """Each form as the planner sees it. A trace takes long, so the highest rank's is cut down."""
     specs, highest = {}, dict[str, tuple[Spec, int]]()
-    for form, count in reversed(weights.items()):
+    for form, count in reversed([*weights.items()]):
         if form.method in highest:
             spec, others = highest[form.method]
             sizes = (min(n, form.rank) if i in spec.bonds else n for i, n in enumerate(spec.sizes))
@@ -97,16 +96,9 @@ def _latencies(
         return 0.0, {}
     dense = dense_plan(min(requests.values(), key=lambda request: request.spec.dense_weights))
     plans = {form: ranked_plans(request, "size")[0] for form, request in requests.items()}
-    listed = [dense, *(plan for plan in plans.values() if plan.flops <= _MOST_SHARE * dense.flops)]
-    # A plan that has no int8 probe is charged its float time.
-    apart = [plan for plan in listed if timer.int8 and not has_int8_probe(plan.ops)]
-    times = {}
-    for group, clock in (
-        ([p for p in listed if p not in apart], timer),
-        (apart, replace(timer, int8=None)),
-    ):
-        times |= dict(zip(group, group and clock.microseconds([p.ops for p in group]), strict=True))
-    return times[dense] or 0.0, {f: time for f, plan in plans.items() if (time := times.get(plan))}
+    plans = {form: plan for form, plan in plans.items() if plan.flops <= _MOST_SHARE * dense.flops}
+    dense_us, *times = timer.microseconds([plan.ops for plan in (dense, *plans.values())])
+    return dense_us or 0.0, {form: time for form, time in zip(plans, times, strict=True) if time}
 
 
 def latency_prices(sites: Iterable[Site], timer: Timer, advance: Callable[[], None]) -> Prices:

@@ -22,6 +22,7 @@ from pocketrank.backends.coreml.spellings import (
     resizing,
     windows,
 )
+from pocketrank.graph.replace import with_fallback
 
 aten = torch.ops.aten
 
@@ -51,14 +52,6 @@ def _overloads(key: Any) -> list[Any]:
     ]
 
 
-def _first_of(spelling: Callable[..., Any], fallback: Callable[..., Any]) -> Callable[..., Any]:
-    def spelled(*arguments: Any, **options: Any) -> Any:
-        result = spelling(*arguments, **options)
-        return fallback(*arguments, **options) if result is NotImplemented else result
-
-    return spelled
-
-
 @cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
     table = {
@@ -68,7 +61,7 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
     }
     for key, spelling in ChainMap(*(group.SPELLINGS for group in GROUPS)).items():
         for op in _overloads(key):
-            table[op] = _first_of(spelling, table[op]) if op in table else spelling
+            table[op] = with_fallback(table[op], spelling) if op in table else spelling
     return table
 
 

@@ -6,37 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
 from torch.nn import functional
 
 from pocketrank.graph.replace import Spelling
+from pocketrank.spellings.attention import attention
 
 aten = torch.ops.aten
 Sizes = Sequence[int]
-
-
-def _attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Tensor:
-    """coremltools masks with -30,000, and lets a row that may see nothing see everything."""
-    if enable_gqa:
-        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
-    scores = query * (query.shape[-1] ** -0.5 if scale is None else scale) @ key.mT
-    if is_causal:
-        scores = scores + torch.full(scores.shape[-2:], -inf).triu(1)
-    if attn_mask is None:
-        return scores.softmax(-1) @ value
-    if attn_mask.dtype is torch.bool:
-        attn_mask = torch.where(attn_mask, 0.0, -inf)
-    sees = attn_mask.amax(-1, keepdim=True) > -inf
-    return (scores + torch.where(sees, attn_mask, 0.0)).softmax(-1) @ value * sees
 
 
 def _rms_norm(x: Tensor, shape: Sizes, weight: Tensor | None = None, eps: Any = None) -> Tensor:
@@ -83,13 +59,6 @@ def _addmm(bias: Tensor, x: Tensor, y: Tensor, beta: float = 1, alpha: float = 1
     return x @ y * alpha + bias * beta if beta else x @ y * alpha
 
 
-def _projected_lstm(x: Tensor, state: Sequence[Tensor], *rest: Any) -> Any:
-    """Core ML's LSTM has no projection."""
-    if state[0].shape[-1] == state[1].shape[-1]:
-        return NotImplemented
-    return decomposition_table[aten.lstm.input](x, state, *rest)
-
-
 def _matmul(x: Tensor, y: Tensor) -> Any:
     """Core ML's linear op takes no vector."""
     if y.dim() == 1:
@@ -130,9 +99,8 @@ SPELLINGS: dict[Any, Spelling] = {
     aten.embedding_bag: _embedding_bag,
     aten.matmul: _matmul,
     aten.elu: _elu,
-    aten.lstm.input: _projected_lstm,
     aten.group_norm: _group_norm,
     aten.instance_norm: _instance_norm,
     aten.rms_norm: _rms_norm,
-    aten.scaled_dot_product_attention: _attention,
+    aten.scaled_dot_product_attention: attention,
 }
