@@ -52,7 +52,11 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(pipeline, "DISTILLATION_STEPS", 5)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+# test_architecture.py runs that page's examples.
+WITH_PYTHON = [p for p in PAGES if blocks(p, "python") and p.name != "architecture.md"]
+
+
+@pytest.mark.parametrize("page", WITH_PYTHON, ids=lambda p: p.name)
 def test_python(page, tmp_path):
     rows = torch.randn(64, 1024)
     names = {"pocketrank": pocketrank, "MyNet": my_net, "model": my_net()}
