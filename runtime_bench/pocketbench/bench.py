@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from threading import Event
@@ -59,7 +59,12 @@ def _fill(
         entry.accelerator, entry.skipped = None, f"{title} does not run on this device."
     elif entry.accelerator and ACCELERATOR_FORMATS[entry.accelerator] != subject.format:
         entry.accelerator, entry.skipped = None, f"{title} has no {entry.accelerator} option."
+    elif subject.model.obstacle:
+        entry.failure = subject.model.obstacle
     else:
+        if subject.dense and subject.dense.obstacle:
+            entry.warnings.append(f"The dense baseline was left out. {subject.dense.obstacle}")
+            subject = replace(subject, dense=None)
         if FORMATS[subject.format].platform == "ios":
             entry.threads = None
         with temporary_folder() as folder:
@@ -146,7 +151,7 @@ def benchmark(
     given = list(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths))
     shared = [path for path in given if path.suffix.lower() == ".json" and path.is_file()]
     comparisons = [entry for path in shared for entry in read_races(path)]
-    subjects = subjects_in(path for path in given if path not in shared)
+    subjects = subjects_in((path for path in given if path not in shared), extras.accelerator)
     if subjects:
         targets = find_targets(device, extras.phone)
         comparisons += _compare_everywhere(targets, subjects, threads, extras, progress)

@@ -20,6 +20,8 @@ class Contender:
     expected: list[Array] = field(default_factory=list)
     tolerance: float = 0.0
     scales: list[Array] = field(default_factory=list)
+    # Why it cannot run on the chosen accelerator.
+    obstacle: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def _as_declared(bundle: Path, ports: list[Port], specs: list[TensorSpec]) -> li
     ]
 
 
-def _bundle_subjects(bundle: Path) -> list[Subject]:
+def _bundle_subjects(bundle: Path, accelerator: str | None) -> list[Subject]:
     manifest = read_manifest(bundle)
 
     def contender(file: ModelFile) -> Contender:
@@ -53,7 +55,9 @@ def _bundle_subjects(bundle: Path) -> list[Subject]:
         expected = [tensor.read(bundle) for tensor in outputs]
         pairs = zip(ports, expected, strict=True)
         scales = [port.scales.read(bundle).reshape(x.shape) for port, x in pairs if port.scales]
-        return Contender(bundle / file.path, inputs, expected, file.tolerance, scales)
+        stored = file.xnnpack if accelerator == "xnnpack" and file.xnnpack else file
+        obstacle = file.gpu.reason if accelerator == "gpu" and file.gpu else None
+        return Contender(bundle / stored.path, inputs, expected, file.tolerance, scales, obstacle)
 
     found = []
     for name in FORMATS:
@@ -67,17 +71,17 @@ def _bundle_subjects(bundle: Path) -> list[Subject]:
     return found
 
 
-def subjects_at(path: Path) -> list[Subject]:
+def subjects_at(path: Path, accelerator: str | None = None) -> list[Subject]:
     if not path.exists():
         raise PocketError(f"{path} does not exist. Give a bundle folder or a model file.")
     if path.is_dir() and all(path.suffix != entry.suffix for entry in FORMATS.values()):
-        return _bundle_subjects(path)
+        return _bundle_subjects(path, accelerator)
     return [Subject(path.name, format_of(path).name, Contender(path))]
 
 
-def subjects_in(paths: Iterable[Path]) -> list[Subject]:
+def subjects_in(paths: Iterable[Path], accelerator: str | None = None) -> list[Subject]:
     """Namesakes get their paths, to tell them apart."""
-    found = [(path, subjects_at(path)) for path in paths]
+    found = [(path, subjects_at(path, accelerator)) for path in paths]
     uses = Counter(name for _, subjects in found for name in {each.name for each in subjects})
     return [
         replace(subject, location=str(path)) if uses[subject.name] > 1 else subject

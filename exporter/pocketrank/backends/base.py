@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pocketbench.formats import FORMATS, Format, installed_version
-from pocketbench.manifest import TensorSpec
+from pocketbench.manifest import GpuFit, TensorSpec
 from pocketbench.protocol import Array
 from pocketrank.plan.cost import CostModel
 from pocketrank.plan.ops import Gather, Op, Scale, Shape, Shift, Tiled
@@ -82,6 +82,7 @@ class Contents:
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     ops: list[FileOp]
+    gpu: GpuFit | None = None
 
     @property
     def delegated_share(self) -> float | None:
@@ -102,7 +103,7 @@ class NotEvaluated(Exception):
 class Backend:
     """Its methods call the files of its folder, which import the vendor.
 
-    So they are for a converter process. `probe.py` and `evaluate.py` may be missing.
+    So they are for a converter process. Only `convert.py` and `read.py` must be there.
     """
 
     name: str
@@ -140,6 +141,10 @@ class Backend:
     def evaluate(self, path: Path, input_sets: Sequence[Sequence[Array]]) -> list[list[Array]]:
         """The file's outputs, where its runtime is not to be had."""
         return self._part("evaluate").evaluate(path, input_sets)
+
+    def write_for_xnnpack(self, source: Path, target: Path) -> bool:
+        """Writes an int8 file's form for the XNNPACK provider, and says whether it needed one."""
+        return self._part("xnnpack").write_for_xnnpack(source, target)
 
     def can_probe(self, ops: Sequence[Op]) -> bool:
         return self.has("probe") and not any(isinstance(op, Gather) for op in ops)

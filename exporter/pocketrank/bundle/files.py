@@ -6,8 +6,9 @@ from tempfile import TemporaryDirectory
 
 from torch import Tensor
 
-from pocketbench.manifest import ModelFile, TensorSpec, sha256, size_on_disk
+from pocketbench.manifest import GpuFit, ModelFile, StoredFile, TensorSpec, sha256, size_on_disk
 from pocketrank.backends.base import Contents
+from pocketrank.backends.processes import in_process
 from pocketrank.bundle.drafts import Drafter, FileOrder, Verdict
 from pocketrank.bundle.repair import write_repaired
 from pocketrank.lowering.model import lower_program
@@ -42,6 +43,25 @@ def _status(order: FileOrder, verdict: Verdict) -> str:
     return f"evaluated, not run by {form.title}"
 
 
+def _gpu_fit(contents: Contents, example: list[Tensor]) -> GpuFit | None:
+    """The GPU runs a file in the shapes that it declares, which for a dynamic batch is 1."""
+    is_declared = _specs(example, contents.inputs) == contents.inputs
+    if contents.gpu and contents.gpu.suits and not is_declared:
+        reason = "Not for the GPU: it runs a dynamic batch at 1 only (export a fixed batch)."
+        return GpuFit(suits=False, reason=reason)
+    return contents.gpu
+
+
+def _for_xnnpack(order: FileOrder, draft: Path, bundle: Path, log: Path) -> StoredFile | None:
+    backend, written = order.backend, draft.with_stem("xnnpack")
+    may_need_it = backend.has("xnnpack") and order.target.scheme.weight_bits == 8
+    if not (may_need_it and in_process(log, backend, backend.write_for_xnnpack, draft, written)):
+        return None
+    path = Path(order.relative_path).with_stem("model.xnnpack")
+    shutil.move(written, final := bundle / path)
+    return StoredFile(path=path.as_posix(), sha256=sha256(final), bytes=size_on_disk(final))
+
+
 def make_file(order: FileOrder, bundle: Path, log: Path) -> ModelFile:
     """On any failure it raises, and leaves no file."""
     with TemporaryDirectory(dir=bundle) as scratch:
@@ -50,6 +70,7 @@ def make_file(order: FileOrder, bundle: Path, log: Path) -> ModelFile:
         verdict = write_repaired(drafter, lowered)
         final = bundle / order.relative_path
         final.parent.mkdir(exist_ok=True)
+        xnnpack = _for_xnnpack(order, verdict.draft.path, bundle, log)
         shutil.move(verdict.draft.path, final)
     contents, reference = verdict.draft.contents, drafter.cases[0]
     return ModelFile(
@@ -68,5 +89,7 @@ def make_file(order: FileOrder, bundle: Path, log: Path) -> ModelFile:
         estimated_drop=verdict.estimated_drop,
         delegated_share=contents.delegated_share,
         undelegated_ops=contents.undelegated_ops,
+        gpu=_gpu_fit(contents, reference.inputs),
+        xnnpack=xnnpack,
         notes=verdict.notes + _notes(order, contents),
     )

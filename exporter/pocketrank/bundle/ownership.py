@@ -19,7 +19,9 @@ MODULE_FILE = "compressed.safetensors"
 
 _SUFFIXES = "|".join(re.escape(entry.suffix) for entry in FORMATS.values())
 # A manifest is only a file, so its word is not taken for any other name.
-_MEMBER = re.compile(rf"({DENSE_FOLDER}/)?model({_SUFFIXES})|{REFERENCE_FOLDER}/[\w.-]+\.bin")
+_MEMBER = re.compile(
+    rf"({DENSE_FOLDER}/)?model(\.xnnpack)?({_SUFFIXES})|{REFERENCE_FOLDER}/[\w.-]+\.bin"
+)
 
 
 def _document(path: Path, kind: str) -> dict[str, Any] | None:

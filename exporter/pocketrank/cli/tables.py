@@ -81,6 +81,9 @@ def print_files(manifest: Manifest) -> None:
         )
     for note in [*(f"{f.path}: {n}" for f in manifest.files for n in f.notes), *manifest.notes]:
         say(note)
+    for file in manifest.files:
+        if file.role == "model" and file.gpu and file.gpu.reason:
+            say(f"{file.path}: {file.gpu.reason}")
     for failure in manifest.failures:
         baseline = " (dense baseline)" * (failure.role == "dense")
         say(f"{FORMATS[failure.format].title}{baseline} failed: {failure.reason}", "red")

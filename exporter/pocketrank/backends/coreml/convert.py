@@ -35,7 +35,6 @@ def _separate_outputs(module: Any) -> None:
 
 
 def _program(job: Conversion) -> Any:
-
     _separate_outputs(job.module)
     use_loops(job.module, recur, ["lstm"], MAX_UNROLLED_STEPS)
     return respelled(job.exported())

@@ -8,7 +8,6 @@ from pocketrank.backends.sparse import MAX_DENSITY, MIN_ELEMENTS
 
 
 def sparsify(model: Any) -> Any:
-
     exact_zeros = optimize.OpThresholdPrunerConfig(
         threshold=1e-30, minimum_sparsity_percentile=1 - MAX_DENSITY, weight_threshold=MIN_ELEMENTS
     )

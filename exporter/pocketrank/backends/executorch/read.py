@@ -20,7 +20,6 @@ PORTABLE_MATMULS = {"aten::mm": 0, "aten::bmm": 0, "aten::addmm": 1}
 
 
 def _delegate_ops(blob: bytes) -> Iterator[FileOp]:
-
     header = serializer.XNNHeader.from_bytes(blob[: serializer.XNNHeader.EXPECTED_LENGTH])
     with TemporaryDirectory() as folder:
         schema, binary = Path(folder, "schema.fbs"), Path(folder, "graph.bin")
@@ -43,7 +42,6 @@ def _delegate_ops(blob: bytes) -> Iterator[FileOp]:
 
 
 def read(path: Path) -> Contents:
-
     program = deserialize_pte_binary(path.read_bytes()).program
     method = program.execution_plan[0]
     ops: list[FileOp] = []

@@ -7,6 +7,7 @@ import litert_torch
 
 from pocketrank.backends.base import Conversion
 from pocketrank.backends.litert.batch import BATCHES, merge_batches
+from pocketrank.backends.litert.gpu_repairs import repair_for_gpu
 from pocketrank.backends.litert.ordering import use_own_topk
 from pocketrank.backends.litert.patches import short_names
 from pocketrank.graph.batch import with_batch
@@ -16,13 +17,11 @@ from pocketrank.nn.cells import recur
 
 
 def _write(job: Conversion, example: list[Any], path: Path) -> None:
-
     with short_names():
         litert_torch.convert(job.module, tuple(example)).export(str(path))
 
 
 def convert(job: Conversion) -> None:
-
     use_own_topk(job.module)
     use_loops(job.module, recur)
     if any(job.batched):
@@ -47,3 +46,4 @@ def convert(job: Conversion) -> None:
         from pocketrank.backends.litert.quantize import quantize
 
         job.path.write_bytes(quantize(job.path.read_bytes(), job.int8))
+    repair_for_gpu(job.path)

@@ -10,7 +10,6 @@ from pocketrank.quantize.recipe import Recipe
 
 
 def store_weights_as_fp16(path: Path, recipe: Recipe) -> None:
-
     content = bytearray(path.read_bytes())
     model, tool = schema.ModelT.InitFromPackedBuf(content), quantizer.Quantizer(content)
     weights = qtyping.TensorQuantizationConfig(16, dtype=qtyping.TensorDataType.FLOAT)

@@ -9,6 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from pocketbench.manifest import TensorSpec
 from pocketrank.backends.base import Contents, FileOp
+from pocketrank.backends.litert.gpu import gpu_fit
 
 CONTRACTIONS = {"FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "BATCH_MATMUL"}
 
@@ -32,7 +33,6 @@ def _delegated(ops: list[dict[str, Any]]) -> set[int]:
 
 
 def read(path: Path) -> Contents:
-
     interpreter = Interpreter(model_path=str(path))
     tensors = {entry["index"]: entry for entry in interpreter.get_tensor_details()}
     interpreter.allocate_tensors()
@@ -60,4 +60,4 @@ def read(path: Path) -> Contents:
     def spec(entry: dict[str, Any]) -> TensorSpec:
         return TensorSpec(shape=entry["shape"].tolist(), dtype=np.dtype(entry["dtype"]).name)
 
-    return Contents([*map(spec, inputs)], [*map(spec, outputs)], described)
+    return Contents([*map(spec, inputs)], [*map(spec, outputs)], described, gpu_fit(path))

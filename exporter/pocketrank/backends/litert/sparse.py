@@ -32,7 +32,6 @@ def _compressed_rows(schema: Any, stored: Any) -> Any:
 
 
 def sparsify(path: Path) -> None:
-
     model = flatbuffer_utils.read_model_with_mutable_tensors(str(path))
     graph, code = model.subgraphs[0], schema.BuiltinOperator.DENSIFY
     dtypes = {schema.TensorType.FLOAT32: np.float32, schema.TensorType.FLOAT16: np.float16}

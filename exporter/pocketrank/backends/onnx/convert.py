@@ -10,7 +10,6 @@ from pocketrank.lowering.recurrence import KINDS, scan, use_loops
 
 
 def convert(job: Conversion) -> None:
-
     use_loops(job.module, scan, native=KINDS.values())
     with patched():
         program = torch.onnx.export(

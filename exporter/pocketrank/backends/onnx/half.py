@@ -23,7 +23,6 @@ def _is_weight(value: Any) -> bool:
 
 def store_weights_as_fp16(graph: Any, recipe: Recipe) -> None:
     """The runtime widens them at load: its CPU kernels are fp32, and casts per op would be slow."""
-
     for weight in list(graph.initializers.values()):
         if weight.dtype != ir.DataType.FLOAT or len(weight.shape) < 2:
             continue

@@ -10,7 +10,6 @@ from pocketrank.backends.sparse import is_worth_it, stored_places
 
 
 def sparsify(path: Path) -> None:
-
     model = onnx.load(path)
     for tensor in list(model.graph.initializer):
         values = numpy_helper.to_array(tensor)

@@ -7,16 +7,16 @@ a file.
 
 from pathlib import Path
 
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
 
 def write_for_xnnpack(source: Path, target: Path) -> bool:
     """Shifts the unsigned values and their zero points by 128, which changes no result.
 
     It writes nothing, and returns False, for a file without a conv on such values.
     """
-    import numpy as np
-    import onnx
-    from onnx import numpy_helper
-
     model = onnx.load(source)
     graph = model.graph
     quantized = {node.output[0] for node in graph.node if node.op_type == "QuantizeLinear"}
