@@ -39,11 +39,15 @@ def _store_conv_weights(graph: Any, skipped: list[str]) -> None:
         steps = np.abs(weight).max(tuple(range(1, weight.ndim)), keepdims=True).clip(1e-30) / 127
         parts = {
             f"{name}_int8": (weight / steps).round().astype(np.int8),
-            f"{name}_step": steps.ravel(),
+            f"{name}_step": steps,
         }
         graph.initializer.remove(constants[name])
         graph.initializer.extend(numpy_helper.from_array(part, key) for key, part in parts.items())
-        graph.node.insert(0, helper.make_node("DequantizeLinear", list(parts), [name], axis=0))
+        # The runtime folds these as it loads. It would redo a DequantizeLinear on every run, and
+        # XNNPACK takes constant weights only.
+        stored, step, wide = *parts, f"{name}_float"
+        graph.node.insert(0, helper.make_node("Cast", [stored], [wide], to=onnx.TensorProto.FLOAT))
+        graph.node.insert(1, helper.make_node("Mul", [wide, step], [name]))
 
 
 def _float_nodes(graph: Any, recipe: Recipe) -> list[str]:
