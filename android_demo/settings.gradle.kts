@@ -1,17 +1,17 @@
 pluginManagement {
     repositories {
-        google()
         mavenCentral()
+        google()
     }
 }
 
 dependencyResolutionManagement {
     repositories {
-        google()
         mavenCentral()
+        google()
     }
 }
 
 rootProject.name = "pocketrank-demo"
 
-include(":runner", ":shell", ":app")
+include(":pocketrank", ":app")

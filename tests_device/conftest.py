@@ -1,13 +1,12 @@
 import json
 import shutil
 import sys
-import zipfile
 
 import pytest
 import torch
 
-import jvm
 import pocketrank
+from android_fixtures import apps, drive, kotlin_runner, runner_build  # noqa: F401
 from lab import open_lab, wait_for
 from pocketbench.manifest import ImageClassifier
 from pocketrank.cli import main
@@ -32,14 +31,8 @@ def pytest_configure():
 
 @pytest.fixture(scope="session", autouse=True)
 def environment(tmp_path_factory):
-    """The runner's APK holds placeholders: there is no dex compiler, and no ART to load it."""
-    apk = tmp_path_factory.mktemp("runner") / "runner.apk"
-    with zipfile.ZipFile(apk, "w") as archive:
-        archive.writestr("classes.dex", "code")
-        for abi in ("arm64-v8a", "x86_64"):
-            archive.writestr(f"lib/{abi}/libonnxruntime.so", abi)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("POCKETRANK_RUNNER", str(apk))
+        patch.delenv("POCKETRANK_RUNNER", raising=False)
         patch.setenv("POCKETRANK_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("ORT_DISABLE_TELEMETRY", "1")
         patch.setenv("ADB_SERVER_SOCKET", "tcp:127.0.0.1:5037")
@@ -93,13 +86,8 @@ def onnx_bundle(edited):
 
 
 @pytest.fixture(scope="session")
-def kotlin(tmp_path_factory):
-    return jvm.compile_project(tmp_path_factory.mktemp("kotlin"))
-
-
-@pytest.fixture(scope="session")
-def lab(kotlin, tmp_path_factory):
-    with open_lab(tmp_path_factory.mktemp("lab"), [kotlin.classes]) as opened:
+def lab(runner_build, tmp_path_factory):  # noqa: F811
+    with open_lab(tmp_path_factory.mktemp("lab"), [runner_build.classes]) as opened:
         yield opened
 
 

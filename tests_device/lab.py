@@ -24,7 +24,9 @@ CONFINE = Path(__file__).parent / "simulated/confine"
 SERVER_PORT = 5037
 SHELL_USER = 2000
 CLONE_NEWNET = 0x40000000
-PYTHON_RUNNER = f"exec {shlex.quote(sys.executable)} -B -m pocketbench.worker"
+SOURCES = REPOSITORY / "runtime_bench"
+PYTHON = shlex.join(["env", f"PYTHONPATH={SOURCES}", sys.executable, "-B"])
+PYTHON_RUNNER = f"exec {PYTHON} -m pocketbench.worker"
 PROPERTIES = {
     "ro.product.manufacturer": "Simulated",
     "ro.soc.model": "HostCPU",
@@ -144,7 +146,7 @@ class SimulatedDevice:
         self.write("state/launch", f"{script}\n")
 
     def add_fault(self, name):
-        self.launch_with(f"exec {shlex.quote(sys.executable)} -B /system/faults.py {name}")
+        self.launch_with(f"exec {PYTHON} /system/faults.py {name}")
 
     def wrap_shell(self, script):
         """adbd starts /bin/sh for each command. `script` takes its place."""
@@ -184,7 +186,7 @@ class Lab:
 @contextmanager
 def open_lab(folder, extra_folders=()):
     """While it is open, this thread and all that it starts see only the lab's network."""
-    folders = {sys.base_prefix, sys.prefix, REPOSITORY / "runtime_bench", TOOLS, *extra_folders}
+    folders = {sys.base_prefix, sys.prefix, SOURCES, TOOLS, *extra_folders}
     visible = [path for path in sorted(map(Path, folders)) if not path.is_relative_to("/usr")]
     adb = Path(adbutils.__file__).parent / "binaries/adb"
     command = ["/usr/bin/env", "ADB_MDNS=0", adb, "-P", str(SERVER_PORT), "nodaemon", "server"]

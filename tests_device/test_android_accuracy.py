@@ -10,7 +10,6 @@ import torch
 import pocketrank
 from pocketbench.accuracy import DISCRETE, relative_error
 from pocketbench.manifest import read_manifest
-from tools import run
 
 TRIALS = 60
 
@@ -48,7 +47,7 @@ def spoiled(expected, random):
 
 
 @pytest.mark.parametrize("has_scales", [True, False])
-def test_the_app_measures_error_as_bench_does(detector, kotlin, tmp_path, has_scales):
+def test_the_app_measures_error_as_bench_does(detector, drive, tmp_path, has_scales):
     bundle = shutil.copytree(detector, tmp_path / "net")
     ports = read_manifest(bundle).outputs
     expected = [port.read(bundle) for port in ports]
@@ -68,5 +67,4 @@ def test_the_app_measures_error_as_bench_does(detector, kotlin, tmp_path, has_sc
             values.tofile(folder / str(place))
         errors.append(relative_error(outputs, expected, scales))
     assert {0, np.inf} < set(errors) and len(set(errors)) > 10
-    answer = run(*kotlin.java, "dev.pocketrank.demo.Drive", "errors", bundle)
-    np.testing.assert_allclose(list(map(float, json.loads(answer))), errors, rtol=1e-9)
+    np.testing.assert_allclose(list(map(float, drive("errors", bundle))), errors, rtol=1e-9)

@@ -52,9 +52,9 @@ def test_all_three_formats_run_and_are_checked(phone, bundle, command):
     assert phone.launches() == ["Cpus_allowed_list:\t0 telemetry_off=1"] * 6
 
 
-def test_the_kotlin_runner_serves_a_whole_benchmark(phone, kotlin, onnx_bundle, command):
-    java = shlex.join(map(str, kotlin.java))
-    library = kotlin.java[0].parents[1] / "lib"
+def test_the_kotlin_runner_serves_a_whole_benchmark(phone, kotlin_runner, onnx_bundle, command):
+    java = shlex.join(map(str, kotlin_runner))
+    library = kotlin_runner[0].parents[1] / "lib"
     phone.launch_with(f'LD_LIBRARY_PATH={library} exec {java} "$main_class"')
     reply = command("bench", onnx_bundle, "--device", "android", "--json")
     assert reply.status == 0, reply.text
@@ -90,12 +90,25 @@ def test_only_what_changed_is_pushed(phone, onnx_bundle, command, monkeypatch):
 
     monkeypatch.setattr(Link, "push", record)
     assert command("bench", onnx_bundle, "--device", phone.serial, "--keep-files").status == 0
-    assert len(pushed) == len(set(pushed)) == 5  # Code, a library, two models and the input.
+    runner = ["libonnxruntime.so", "libonnxruntime4j_jni.so", "runner.jar"]
+    assert sorted(f.name for f in pushed) == sorted([*runner, "input_0.bin", *["model.onnx"] * 2])
     pushed.clear()
     dense = sha256(onnx_bundle / "dense/model.onnx")
     (phone.root / "data/local/tmp/pocketrank/files" / dense).write_text("damaged")
     assert command("bench", onnx_bundle, "--device", phone.serial).status == 0
     assert pushed == [onnx_bundle / "dense/model.onnx"]
+
+
+def test_the_gpus_library_is_pushed_only_for_the_gpu(phone, edited, command):
+    def pushed(*options):
+        command("bench", edited(["litert"]), "--device", "all", "--keep-files", *options)
+        return {path.name for path in (folder / "runner").iterdir()}
+
+    folder = phone.root / "data/local/tmp/pocketrank"
+    on_cpu = pushed()
+    assert on_cpu == {"libLiteRt.so", "liblitert_jni.so", "runner.jar"}
+    assert pushed("--accelerator", "gpu") - on_cpu == {"libLiteRtClGlAccelerator.so"}
+    shutil.rmtree(folder)
 
 
 def test_a_name_never_reaches_a_shell(phone, bundle, tmp_path, command):
@@ -140,7 +153,7 @@ def test_a_second_run_is_turned_away(phone, onnx_bundle, command):
     with open_runner(phone.serial):
         reply = command("bench", onnx_bundle, "--device", phone.serial)
         assert reply.status == 1 and "Another pocketrank run is using" in reply.text
-        assert (phone.root / "data/local/tmp/pocketrank/runner/runner.jar").exists()
+        assert (phone.root / "data/local/tmp/pocketrank/jobs").exists()
 
 
 def test_a_lock_left_by_a_reboot_is_taken_over(phone):

@@ -7,6 +7,7 @@ import numpy as np
 import onnx.parser
 import pytest
 
+from pocketbench.android.process import MAIN_CLASS
 from pocketbench.protocol import (
     JOB_FILE,
     MARKER_FILE,
@@ -28,10 +29,10 @@ pick (float[batch, 3] values, int32[2] columns) => (float[batch, 2] picked, bool
 
 
 @pytest.fixture(params=["python", "kotlin"])
-def runner(request, kotlin):
+def runner(request, kotlin_runner):
     if request.param == "python":
         return [sys.executable, "-m", "pocketbench.worker"]
-    return [*kotlin.java, "dev.pocketrank.shell.Main"]
+    return [*kotlin_runner, MAIN_CLASS]
 
 
 @pytest.fixture
@@ -108,6 +109,18 @@ def test_a_bad_model_costs_only_itself(run, task, tmp_path):
     assert good.error is None and np.shape(good.rounds_us) == (2, 1)
 
 
+def test_a_runtime_that_does_not_start_gives_its_cause(kotlin_runner, task, tmp_path):
+    """ONNX Runtime fails here as its class is initialized, and LiteRT when it is first called."""
+    job = Job(models=[task, task, task.model_copy(update={"format": "litert"})])
+    nowhere = f"-Donnxruntime.native.path={tmp_path}"
+    command = [*kotlin_runner, nowhere, MAIN_CLASS, write(job, tmp_path)]
+    subprocess.run(command, check=True, timeout=120)
+    first, again, litert = (model.error for model in result_of(job, tmp_path).models)
+    assert first == again and f"not found at {tmp_path}/libonnxruntime.so" in first
+    assert "litert runtime did not start" in litert and "java.library.path" in litert
+    assert "Initializer" not in first + litert
+
+
 def test_a_newer_protocol_is_refused(runner, task, tmp_path):
     job_file = write(Job(protocol=2, models=[task]), tmp_path)
     done = subprocess.run([*runner, job_file], capture_output=True, text=True, timeout=120)
@@ -118,8 +131,10 @@ def test_a_newer_protocol_is_refused(runner, task, tmp_path):
 def test_jobs_on_standard_input_are_answered_in_turn(runner, task, tmp_path):
     task.path = str(tmp_path / task.path)
     jobs = {tmp_path / f"job {n}": Job(models=[task], rounds=n) for n in (1, 2)}
-    paths = "".join(f"{write(job, folder)}\n" for folder, job in jobs.items())
-    done = subprocess.run(runner, input=paths, capture_output=True, text=True, timeout=120)
-    assert (done.returncode, done.stdout) == (0, "done\ndone\n")
-    for folder, job in jobs.items():
-        assert len(result_of(job, folder).models[0].rounds_us) == job.rounds
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(runner, text=True, **pipes) as process:
+        for folder, job in jobs.items():
+            print(write(job, folder), file=process.stdin, flush=True)
+            assert process.stdout.readline() == "done\n"
+            assert len(result_of(job, folder).models[0].rounds_us) == job.rounds
+        assert process.communicate(timeout=120) == ("", None) and process.returncode == 0

@@ -28,13 +28,18 @@ jobs:
           gradle-version: "9.3.1"
       - name: Make room for PyTorch and the emulator
         run: sudo rm -rf /usr/share/dotnet /usr/local/.ghcup /usr/local/lib/android/sdk/ndk
-      - name: Export a bundle and write its app
+      - name: Export a bundle and write its apps
         run: |
           make .venv
           .venv/bin/python .github/sample_bundle.py build/sample executorch,litert,onnx
           .venv/bin/pocketrank app android build/sample --out build/app
-      - name: Build the runner and the app, and run the unit tests
-        run: gradle -p build/app :shell:assembleRelease :app:assembleDebug testDebugUnitTest
+          .venv/bin/pocketrank app android build/sample --out build/litert --to litert
+      - name: Build what the device tests build, with Google's SDK and the real ExecuTorch
+        run: |
+          gradle -p android_demo/shell apk
+          gradle -p build/app :app:assembleRelease testDebugUnitTest :app:assembleDebugAndroidTest
+          gradle -p build/litert :app:assembleRelease
+          gradle --stop
       - name: Let the emulator use KVM
         run: sudo chmod 666 /dev/kvm
       - name: Bench all three formats over adb, and run the instrumented test
@@ -50,8 +55,11 @@ jobs:
             .venv/bin/pocketrank bench build/sample/model.pte --device all --threads 2
             adb shell test ! -e /data/local/tmp/pocketrank
             gradle -p build/app :app:connectedDebugAndroidTest
-      - name: Keep the runner, for use with --runner
+      - name: Keep the runner (for use with --runner), the apps and the screenshots
         uses: actions/upload-artifact@v4
         with:
-          name: runner-apk
-          path: build/app/shell/build/outputs/apk/release/shell-release-unsigned.apk
+          name: android
+          path: |
+            android_demo/shell/build/runner.apk
+            build/*/app/build/outputs/apk/release/*.apk
+            build/app/app/build/outputs/screen/*.png

@@ -11,7 +11,6 @@ android {
         targetSdk = 36
         versionCode = 1
         versionName = "1.0"
-        ndk { abiFilters += listOf("arm64-v8a", "x86_64") }
         testInstrumentationRunner = "androidx.test.runner.AndroidJUnitRunner"
     }
     buildTypes {
@@ -20,12 +19,35 @@ android {
             signingConfig = signingConfigs.getByName("debug")
         }
     }
+    // One APK for phones and one for emulators, since the runtimes are most of an APK.
+    splits.abi {
+        isEnable = true
+        reset()
+        include("arm64-v8a", "x86_64")
+    }
+    lint.checkReleaseBuilds = false
+    testOptions.unitTests {
+        isIncludeAndroidResources = true
+        all {
+            it.maxHeapSize = "2g"
+            it.environment("ORT_DISABLE_TELEMETRY", "1") // Robolectric cannot set it.
+        }
+    }
+}
+
+// Local tests run ONNX files in the desktop build of the runtime, which has the same classes.
+configurations.named { it.endsWith("UnitTestRuntimeClasspath") }.configureEach {
+    exclude(module = "onnxruntime-android")
 }
 
 dependencies {
-    implementation(project(":runner"))
-    testImplementation(libs.junit)
+    implementation(project(":pocketrank"))
+    implementation(libs.activity)
+    implementation(libs.material)
     testImplementation(libs.android.json)
-    androidTestImplementation(libs.junit)
+    testImplementation(libs.junit)
+    testImplementation(libs.onnxruntime.desktop)
+    testImplementation(libs.robolectric)
     androidTestImplementation(libs.androidx.test.runner)
+    androidTestImplementation(libs.junit)
 }

@@ -8,10 +8,12 @@ from functools import partial
 from pocketbench.android.options import PhoneOptions
 from pocketbench.errors import PocketError
 from pocketbench.host import host_runner
+from pocketbench.progress import Progress
 from pocketbench.protocol import Runner
 
+__all__ = ["Devices", "Progress", "Target", "find_targets", "open_runner"]
+
 Devices = str | Sequence[str] | None
-Progress = Callable[[str], object]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """`pocketrank app`, from the clone and from a wheel."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from hatchling.builders.wheel import WheelBuilder
 import pocketrank
 from pocketbench.errors import PocketError
 from pocketbench.manifest import Failure, read_manifest
-from pocketbench.templates import copy_template
+from pocketbench.templates import ANDROID_RUNTIMES, copy_template
 from pocketrank.apps import write_app
 from pocketrank.nn import TTLinear
 
@@ -25,6 +26,10 @@ ASSETS = "app/src/main/assets/bundle"
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file())
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def runtimes(project):
+    return re.findall(r"^(\w+)=", (project / ANDROID_RUNTIMES).read_text(), re.MULTILINE)
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +47,49 @@ def test_the_project_is_the_template_and_the_listed_files(bundle, tmp_path):
     assert set(contents(bundle)) - set(contents(tmp_path / "app" / ASSETS)) == {"private notes.txt"}
     shutil.rmtree(tmp_path / "app" / ASSETS)
     copy_template("android", tmp_path / "template")
-    assert contents(tmp_path / "app") == contents(tmp_path / "template")
+    app, template = contents(tmp_path / "app"), contents(tmp_path / "template")
+    assert app.keys() == template.keys()
+    assert [name for name in app if app[name] != template[name]] == [ANDROID_RUNTIMES]
+    assert runtimes(tmp_path / "app") == ["onnx"]
+
+
+@pytest.fixture
+def two_formats(bundle, tmp_path):
+    """`app` only copies the files, so the ONNX files can be listed as LiteRT's too."""
+    manifest = read_manifest(bundle)
+    copy = shutil.copytree(bundle, tmp_path / "two")
+    for entry in list(manifest.files):
+        path = entry.path.replace(".onnx", ".tflite")
+        shutil.copy(copy / entry.path, copy / path)
+        manifest.files.append(entry.model_copy(update={"format": "litert", "path": path}))
+    (copy / "manifest.json").write_text(manifest.model_dump_json())
+    return copy
+
+
+@pytest.mark.parametrize(
+    ("to", "kept"), [(None, ["litert", "onnx"]), ("litert", ["litert"]), (" ONNX, ", ["onnx"])]
+)
+def test_an_app_has_only_the_chosen_runtimes(two_formats, tmp_path, to, kept):
+    write_app("android", two_formats, tmp_path / "app", to)
+    assert runtimes(tmp_path / "app") == kept
+    assert (
+        sorted({entry.format for entry in read_manifest(tmp_path / "app" / ASSETS).files}) == kept
+    )
+    assert len(list((tmp_path / "app" / ASSETS).rglob("model.*"))) == 2 * len(kept)
+
+
+@pytest.mark.parametrize(
+    ("to", "message"),
+    [
+        ("onnx,litert", "Export it with --to litert"),
+        ("coreml", "runs executorch, litert, onnx, not 'coreml'"),
+        (",", "runs executorch, litert, onnx"),
+    ],
+)
+def test_a_format_that_cannot_be_included(bundle, tmp_path, to, message):
+    with pytest.raises(PocketError, match=message):
+        write_app("android", bundle, tmp_path / "app", to)
+    assert not any(tmp_path.iterdir())
 
 
 def test_the_scales_are_shipped_and_the_failures_are_not(bundle, tmp_path):
@@ -81,6 +128,8 @@ def test_a_wheel_carries_both_projects(bundle, tmp_path):
 
     (site / "pocketbench/android_demo/from the wheel").touch()
     command = [sys.executable, "-m", "pocketrank", "app", "android", bundle, "--out", "MyApp"]
-    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
+    env = os.environ | {"PYTHONPATH": str(site)}
+    said = subprocess.check_output([*command, "--to", "onnx"], cwd=tmp_path, env=env, text=True)
+    assert re.search("with ONNX Runtime.*can only race.*image_classifier", " ".join(said.split()))
     assert (tmp_path / "MyApp/from the wheel").exists()
     assert read_manifest(tmp_path / "MyApp" / ASSETS).files

@@ -2,84 +2,47 @@
 
 import os
 import re
-import shutil
 import subprocess
 import zipfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 
 from filelock import FileLock
-from packaging.version import Version
 
+from pocketbench.android.toolchain import PREBUILT_ADVICE, find_gradle, find_jdk, pinned_gradle
 from pocketbench.cache import cache_folder
 from pocketbench.errors import PocketError
 from pocketbench.manifest import sha256
-from pocketbench.runners import Progress
+from pocketbench.progress import Progress
+from pocketbench.scratch import temporary_folder
 from pocketbench.templates import copy_template
 
 DEX_ARCHIVE = "runner.jar"
-BUILT_APK = "shell/build/outputs/apk/release/shell-release-unsigned.apk"
+BUILT_APK = "shell/build/runner.apk"
 BUILD_TIMEOUT_SECONDS = 1800
-MIN_JAVA = 17
-PREBUILT_ADVICE = "Or give a prebuilt runner with --runner or POCKETRANK_RUNNER."
-
-
-def _android_sdk() -> Path | None:
-    named = filter(None, map(os.environ.get, ("ANDROID_HOME", "ANDROID_SDK_ROOT")))
-    places = [*map(Path, named), Path.home() / "Android/Sdk", Path.home() / "Library/Android/sdk"]
-    return next((place for place in places if (place / "licenses").is_dir()), None)
-
-
-def _java_home() -> Path | None:
-    javac = shutil.which("javac")
-    places = [
-        os.environ.get("JAVA_HOME"),
-        javac and Path(javac).resolve().parents[1],
-        "/Applications/Android Studio.app/Contents/jbr/Contents/Home",
-        *Path("/Library/Java/JavaVirtualMachines").glob("*/Contents/Home"),
-    ]
-    for home in map(Path, filter(None, places)):
-        if (home / "release").is_file() and (home / "bin/javac").exists():
-            major = re.search(r'JAVA_VERSION="(\d+)', (home / "release").read_text())
-            if major and int(major[1]) >= MIN_JAVA:
-                return home
-    return None
-
-
-def _gradle(oldest: Version) -> Path | None:
-    """From PATH, or among those that Android Studio and Gradle wrappers have downloaded."""
-    on_path = shutil.which("gradle")
-    home = Path(os.environ.get("GRADLE_USER_HOME") or Path.home() / ".gradle")
-    downloaded = sorted(home.glob("wrapper/dists/*/*/gradle-*/bin/gradle"))
-    for launcher in ([Path(on_path)] if on_path else []) + downloaded:
-        jars = launcher.resolve().parents[1].glob("lib/gradle-launcher-*.jar")
-        versions = re.findall(r"launcher-(\d+(?:\.\d+)+)", " ".join(jar.name for jar in jars))
-        # A shim hides its version; if that is too old, the build says so.
-        if not versions or Version(versions[0]) >= oldest:
-            return launcher
-    return None
+CODE = re.compile(r"classes\d*\.dex|pocketrank-runtimes\.properties")
+LIBRARY = re.compile(r"lib/[\w-]+/[\w+.-]+\.so", re.ASCII)
+# The format or accelerator that needs a library. The first match counts; with none, every run does.
+NEEDED_BY = {
+    r"libLiteRt.*Accelerator": "gpu",
+    r"libLiteRt|liblitert": "litert",
+    r"libonnxruntime": "onnx",
+    r"libexecutorch|libfbjni|libc\+\+_shared": "executorch",
+}
 
 
 def _build(project: Path, apk: Path, progress: Progress) -> None:
-    wrapper = (project / "gradle/wrapper/gradle-wrapper.properties").read_text()
-    oldest = re.findall(r"gradle-([\d.]+)-bin", wrapper)[0]
-    sdk, java, gradle = _android_sdk(), _java_home(), _gradle(Version(oldest))
-    if not (sdk and java and gradle):
-        needs = {
-            "the Android SDK, with its licences accepted (set ANDROID_HOME)": sdk,
-            f"a JDK, {MIN_JAVA} or newer (set JAVA_HOME)": java,
-            f"Gradle {oldest} or newer (put it on PATH)": gradle,
-        }
-        missing = "; ".join(need for need, found in needs.items() if not found)
-        raise PocketError(f"To build the phone's runner, install {missing}. {PREBUILT_ADVICE}")
+    jdk = find_jdk()
+    gradle = find_gradle(pinned_gradle(project), jdk, progress)
     progress("Building the phone's runner with Gradle; this happens once")
     log = apk.with_suffix(".log")
     try:
         with log.open("w") as output:
             subprocess.run(
-                [gradle, "--no-daemon", "--console=plain", ":shell:assembleRelease"],
-                cwd=project,
-                env=os.environ | {"ANDROID_HOME": str(sdk), "JAVA_HOME": str(java)},
+                [gradle, "--no-daemon", "--console=plain", "apk"],
+                cwd=project / "shell",
+                env=os.environ | {"JAVA_HOME": str(jdk)},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -99,8 +62,8 @@ def runner_apk(prebuilt: str | None, progress: Progress) -> Path:
     if prebuilt:
         return Path(prebuilt)
     cache = cache_folder("android-runner")
-    with FileLock(cache / "lock"), TemporaryDirectory(dir=cache) as scratch:
-        project = Path(scratch) / "project"
+    with FileLock(cache / "lock"), temporary_folder(cache) as scratch:
+        project = scratch / "project"
         copy_template("android", project)
         apk = cache / f"{sha256(project)[:16]}.apk"
         if not apk.exists():
@@ -108,27 +71,46 @@ def runner_apk(prebuilt: str | None, progress: Progress) -> Path:
     return apk
 
 
-def unpack(apk: Path, abi: str, folder: Path) -> list[Path]:
-    """Write the code and one ABI's libraries, which are far smaller than the APK, to `folder`."""
-    try:
-        with zipfile.ZipFile(apk) as archive:
+def _needed_by(library: str) -> str | None:
+    return next((need for name, need in NEEDED_BY.items() if re.match(name, library)), None)
+
+
+class RunnerParts:
+    """The code and one ABI's libraries. Each is written to `folder` when it is first needed."""
+
+    def __init__(self, apk: Path, abi: str, folder: Path) -> None:
+        self._apk, self._folder = apk, folder
+        with self._opened() as archive:
             names = sorted(archive.namelist())
-            code = [name for name in names if re.fullmatch(r"classes\d*\.dex", name)]
-            libraries = [n for n in names if re.fullmatch(r"lib/[\w-]+/[\w+.-]+\.so", n, re.A)]
-            abis = sorted({PurePosixPath(name).parent.name for name in libraries})
-            if not code or not libraries:
+            code = list(filter(CODE.fullmatch, names))
+            libraries = list(map(PurePosixPath, filter(LIBRARY.fullmatch, names)))
+            if "classes.dex" not in code or not libraries:
                 raise zipfile.BadZipFile("it lacks code or native libraries")
+            abis = sorted({library.parent.name for library in libraries})
             if abi not in abis:
                 raise PocketError(f"The runner is for {' and '.join(abis)} phones, not for {abi}.")
-            with zipfile.ZipFile(folder / DEX_ARCHIVE, "w") as jar:
+            self._libraries = [library for library in libraries if library.parent.name == abi]
+            self.code = folder / DEX_ARCHIVE
+            with zipfile.ZipFile(self.code, "w") as jar:
                 for name in code:  # A bare ZipInfo has a fixed date, which keeps the hash stable.
                     jar.writestr(zipfile.ZipInfo(name), archive.read(name))
-            for library in map(PurePosixPath, libraries):
-                if library.parent.name == abi:
-                    (folder / library.name).write_bytes(archive.read(str(library)))
-    except (zipfile.BadZipFile, FileNotFoundError, IsADirectoryError) as error:
-        raise PocketError(
-            f"{apk} is not a runner's APK ({error}). Build one with `gradle "
-            ":shell:assembleRelease` in android_demo."
-        ) from error
-    return sorted(folder.iterdir())
+
+    @contextmanager
+    def _opened(self) -> Iterator[zipfile.ZipFile]:
+        try:
+            with zipfile.ZipFile(self._apk) as archive:
+                yield archive
+        except (zipfile.BadZipFile, FileNotFoundError, IsADirectoryError) as error:
+            raise PocketError(
+                f"{self._apk} is not a runner's APK ({error}). Leave out --runner and "
+                "POCKETRANK_RUNNER to have one built."
+            ) from error
+
+    def libraries(self, needs: Collection[str]) -> list[Path]:
+        """For a run that uses the formats and accelerators in `needs`."""
+        wanted = [entry for entry in self._libraries if _needed_by(entry.name) in {None, *needs}]
+        with self._opened() as archive:
+            for entry in wanted:
+                if not (self._folder / entry.name).exists():
+                    (self._folder / entry.name).write_bytes(archive.read(str(entry)))
+        return [self._folder / entry.name for entry in wanted]

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from pocketbench.android.hardware import Sensors
-from pocketbench.runners import Progress
+from pocketbench.progress import Progress
 from pocketbench.table import celsius_text
 
 COOL_CELSIUS = 35.0

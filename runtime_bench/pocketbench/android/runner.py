@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from pocketbench.android.adb import Link, PhoneLostError
 from pocketbench.android.affinity import choose_affinity
-from pocketbench.android.apk import runner_apk, unpack
+from pocketbench.android.apk import RunnerParts, runner_apk
 from pocketbench.android.cooling import Cooler, heat_warnings
 from pocketbench.android.discovery import Phone
 from pocketbench.android.hardware import Hardware, read_sensors
@@ -21,6 +21,7 @@ from pocketbench.android.process import RUNNER_FOLDER, RunnerProcess
 from pocketbench.android.workspace import ROOT, Workspace, hold_workspace
 from pocketbench.errors import PocketError
 from pocketbench.manifest import sha256
+from pocketbench.progress import Progress
 from pocketbench.protocol import (
     JOB_FILE,
     MARKER_FILE,
@@ -32,7 +33,6 @@ from pocketbench.protocol import (
     TensorFile,
 )
 from pocketbench.results import EMULATOR_WARNING
-from pocketbench.runners import Progress
 from pocketbench.scratch import temporary_folder
 
 FORMAT_NAMES = ("executorch", "litert", "onnx")
@@ -69,10 +69,17 @@ def _for_phone(job: Job, folder: Path, job_folder: str) -> tuple[Job, dict[str, 
 
 class AndroidRunner:
     def __init__(
-        self, link: Link, hardware: Hardware, workspace: Workspace, timeout: float, say: Progress
+        self,
+        link: Link,
+        hardware: Hardware,
+        workspace: Workspace,
+        parts: RunnerParts,
+        timeout: float,
+        say: Progress,
     ) -> None:
         self._link, self._hardware, self._workspace = link, hardware, workspace
-        self._timeout = timeout
+        self._parts, self._timeout, self._say = parts, timeout, say
+        self._provided: set[str] = set()
         self._cooler = Cooler(partial(read_sensors, link), say)
         self._affinity = cache(partial(choose_affinity, link, hardware.clusters))
         self._warm: RunnerProcess | None = None
@@ -84,12 +91,21 @@ class AndroidRunner:
     def supports(self, format_name: str) -> bool:
         return format_name in FORMAT_NAMES
 
+    def _provide_runtimes(self, job: Job) -> None:
+        needs = {need for task in job.models for need in (task.format, task.accelerator) if need}
+        if missing := needs - self._provided:
+            self._say("Pushing the runner")
+            parts = [self._parts.code, *self._parts.libraries(missing)]
+            self._workspace.provide({f"{RUNNER_FOLDER}/{part.name}": part for part in parts})
+            self._provided |= missing
+
     def run(self, job: Job, folder: Path, *, fresh_process: bool = False) -> Result:
         # A new folder for each run, so no earlier result can be taken for this one's.
         job_folder = f"jobs/{uuid4().hex}"
         job, files = _for_phone(job, folder, job_folder)
         (folder / JOB_FILE).write_text(job.model_dump_json(), encoding="utf-8")
         try:
+            self._provide_runtimes(job)
             self._workspace.provide(files | {f"{job_folder}/{JOB_FILE}": folder / JOB_FILE})
             before = self._cooler.wait()
             result = self._execute(job, job_folder, fresh_process)
@@ -172,12 +188,10 @@ def open_phone(
     link = phone.link(client)
     with temporary_folder() as scratch:
         apk = runner_apk(options.runner_apk, progress)
-        parts = unpack(apk, phone.hardware.abi, scratch)
+        parts = RunnerParts(apk, phone.hardware.abi, scratch)
         with hold_workspace(link, keep_files=options.keep_files) as workspace:
-            progress("Pushing the runner")
-            workspace.provide({f"{RUNNER_FOLDER}/{part.name}": part for part in parts})
             runner = AndroidRunner(
-                link, phone.hardware, workspace, options.timeout_seconds, progress
+                link, phone.hardware, workspace, parts, options.timeout_seconds, progress
             )
             try:
                 yield runner

@@ -1,37 +1,77 @@
 <?xml version="1.0" encoding="utf-8"?>
-<ScrollView xmlns:android="http://schemas.android.com/apk/res/android"
-    android:layout_width="match_parent"
+<LinearLayout xmlns:android="http://schemas.android.com/apk/res/android"
+    xmlns:app="http://schemas.android.com/apk/res-auto"
+    style="@style/Column"
     android:layout_height="match_parent"
-    android:fitsSystemWindows="true"
-    android:keepScreenOn="true">
+    android:fitsSystemWindows="true">
 
-    <LinearLayout
+    <com.google.android.material.appbar.MaterialToolbar
+        android:id="@+id/toolbar"
         android:layout_width="match_parent"
         android:layout_height="wrap_content"
-        android:orientation="vertical"
-        android:padding="16dp">
+        app:subtitleTextAppearance="?attr/textAppearanceBodyMedium"
+        app:title="@string/app_name" />
 
-        <TextView android:id="@+id/title" style="@style/Row" android:textSize="24sp" />
+    <com.google.android.material.progressindicator.LinearProgressIndicator
+        android:id="@+id/progress"
+        style="@style/Column"
+        android:visibility="invisible" />
 
-        <Spinner android:id="@+id/backend" style="@style/Row" android:minHeight="48dp" />
+    <!-- The choice of runtime and any error stay in view, outside the scrolling part. -->
+    <HorizontalScrollView style="@style/Column" android:scrollbars="none">
 
-        <TextView android:id="@+id/status" style="@style/Row" />
+        <com.google.android.material.chip.ChipGroup
+            android:id="@+id/backends"
+            android:layout_width="wrap_content"
+            android:layout_height="wrap_content"
+            android:paddingHorizontal="16dp"
+            app:selectionRequired="true"
+            app:singleLine="true"
+            app:singleSelection="true" />
+    </HorizontalScrollView>
 
-        <Button android:id="@+id/race" style="@style/Row" android:text="@string/race" android:visibility="gone" />
+    <com.google.android.material.card.MaterialCardView
+        android:id="@+id/problem"
+        style="@style/Card"
+        android:layout_marginBottom="8dp"
+        android:visibility="gone"
+        app:cardBackgroundColor="?attr/colorErrorContainer">
 
-        <TextView android:id="@+id/results" style="@style/Row" android:textIsSelectable="true" />
+        <LinearLayout style="@style/Column" android:paddingHorizontal="16dp" android:paddingTop="16dp">
 
-        <Button android:id="@+id/share" style="@style/Row" android:text="@string/share" android:visibility="gone" />
+            <TextView
+                android:id="@+id/problem_title"
+                style="@style/Heading"
+                android:accessibilityLiveRegion="polite"
+                android:textColor="?attr/colorOnErrorContainer" />
 
-        <Button android:id="@+id/pick" style="@style/Row" android:text="@string/pick" android:visibility="gone" />
+            <TextView
+                android:id="@+id/problem_cause"
+                style="@style/Note"
+                android:maxLines="8"
+                android:textColor="?attr/colorOnErrorContainer"
+                android:textIsSelectable="true" />
 
-        <ImageView
-            android:id="@+id/photo"
-            style="@style/Row"
-            android:adjustViewBounds="true"
-            android:contentDescription="@string/photo"
-            android:maxHeight="280dp" />
+            <Button
+                android:id="@+id/dismiss"
+                style="@style/Widget.Material3.Button.TextButton"
+                android:layout_width="wrap_content"
+                android:layout_height="wrap_content"
+                android:layout_gravity="end"
+                android:text="@string/dismiss"
+                android:textColor="?attr/colorOnErrorContainer" />
+        </LinearLayout>
+    </com.google.android.material.card.MaterialCardView>
 
-        <TextView android:id="@+id/guesses" style="@style/Row" android:textSize="18sp" />
-    </LinearLayout>
-</ScrollView>
+    <androidx.core.widget.NestedScrollView android:id="@+id/scroller" style="@style/Column" android:layout_height="match_parent">
+
+        <LinearLayout android:id="@+id/page" style="@style/Column" android:paddingBottom="16dp" android:visibility="gone">
+
+            <TextView android:id="@+id/backend_note" style="@style/Note" android:paddingBottom="8dp" android:paddingHorizontal="16dp" />
+
+            <include layout="@layout/photo_card" />
+
+            <include layout="@layout/race_card" />
+        </LinearLayout>
+    </androidx.core.widget.NestedScrollView>
+</LinearLayout>

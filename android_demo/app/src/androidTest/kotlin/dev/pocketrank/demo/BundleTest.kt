@@ -1,9 +1,10 @@
 package dev.pocketrank.demo
 
 import android.content.pm.PackageManager
+import android.graphics.Bitmap
 import androidx.test.platform.app.InstrumentationRegistry
+import dev.pocketrank.ModelBundle
 import org.junit.Assert.assertEquals
-import org.junit.Assert.assertFalse
 import org.junit.Assert.assertNull
 import org.junit.Assert.assertTrue
 import org.junit.Assume.assumeNotNull
@@ -12,7 +13,7 @@ import org.junit.Test
 /** Runs the packaged bundle in the real runtimes, on a phone or an emulator. */
 class BundleTest {
     private val context = InstrumentationRegistry.getInstrumentation().targetContext
-    private val bundle = installBundle(context)
+    private val bundle = ModelBundle.fromAssets(context)
     private val backends = bundle.backends.filter { it.accelerator != "gpu" }
 
     @Test
@@ -24,14 +25,14 @@ class BundleTest {
     @Test
     fun theRuntimesAgreeOnAPhoto() {
         assumeNotNull(bundle.image)
-        val photo = Photo(64, 48, IntArray(64 * 48) { it * 0x010305 })
-        val best = backends.map { classify(bundle, it, photo)[0].probability }
+        val photo = Bitmap.createBitmap(IntArray(64 * 48) { it * 0x010305 or (0xFF shl 24) }, 64, 48, Bitmap.Config.ARGB_8888)
+        val best = backends.map { backend -> bundle.loadClassifier(backend).use { it.classify(photo)[0].probability } }
         for (probability in best) assertEquals(best[0], probability, 0.05)
     }
 
     @Test
-    fun theAppCannotReachTheNetwork() {
+    fun theAppAsksForNoPermission() {
         val info = context.packageManager.getPackageInfo(context.packageName, PackageManager.GET_PERMISSIONS)
-        assertFalse("android.permission.INTERNET" in info.requestedPermissions.orEmpty())
+        assertEquals(listOf<String>(), info.requestedPermissions.orEmpty().toList())
     }
 }

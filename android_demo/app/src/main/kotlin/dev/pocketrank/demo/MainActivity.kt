@@ -1,98 +1,91 @@
 package dev.pocketrank.demo
 
-import android.app.Activity
-import android.content.Intent
-import android.net.Uri
 import android.os.Bundle
 import android.view.View
-import android.widget.ArrayAdapter
-import android.widget.ImageView
-import android.widget.Spinner
 import android.widget.TextView
-import java.util.concurrent.Executors
+import androidx.activity.enableEdgeToEdge
+import androidx.activity.result.PickVisualMediaRequest
+import androidx.activity.result.contract.ActivityResultContracts.PickVisualMedia
+import androidx.activity.viewModels
+import androidx.appcompat.app.AppCompatActivity
+import androidx.core.view.isInvisible
+import androidx.core.view.isVisible
+import com.google.android.material.appbar.MaterialToolbar
+import com.google.android.material.chip.Chip
+import com.google.android.material.chip.ChipGroup
+import com.google.android.material.progressindicator.LinearProgressIndicator
+import dev.pocketrank.ModelBundle
 
-private const val PICK_PHOTO = 1
-
-// One thread for the whole process: two races must not overlap, and GPU state belongs to a thread.
-private val worker = Executors.newSingleThreadExecutor()
-
-class MainActivity : Activity() {
-    private val bundle by lazy { installBundle(this) }
-    private val races = linkedMapOf<Backend, Race>()
-    private var throttled = false
-
-    private val backendChoice get() = requireViewById<Spinner>(R.id.backend)
-    private val backend get() = bundle.backends[backendChoice.selectedItemPosition.coerceAtLeast(0)]
+class MainActivity : AppCompatActivity(R.layout.main) {
+    private val model by viewModels<DemoModel>()
+    private val picker = registerForActivityResult(PickVisualMedia()) { uri -> uri?.let(model::classify) }
+    private val root: View get() = window.decorView
+    private var shown: Screen? = null
 
     override fun onCreate(savedInstanceState: Bundle?) {
         super.onCreate(savedInstanceState)
-        setContentView(R.layout.main)
-        requireViewById<View>(R.id.pick).setOnClickListener {
-            startActivityForResult(Intent(Intent.ACTION_GET_CONTENT).setType("image/*"), PICK_PHOTO)
+        enableEdgeToEdge()
+        onClick(R.id.pick) { picker.launch(PickVisualMediaRequest(PickVisualMedia.ImageOnly)) }
+        onClick(R.id.race, model::race)
+        onClick(R.id.share, ::share)
+        onClick(R.id.dismiss, model::dismissProblem)
+        model.screen.observe(this, ::show)
+    }
+
+    private fun onClick(id: Int, action: () -> Unit) = root.find<View>(id).setOnClickListener { action() }
+
+    private fun share() {
+        val screen = checkNotNull(shown)
+        val races = sharedRaces(checkNotNull(screen.bundle), deviceState(screen.throttled), screen.races.values)
+        runCatching { startActivity(shareIntent(this, races)) }.onFailure { model.report(R.string.could_not_share, it) }
+    }
+
+    private fun show(screen: Screen) {
+        // A race's progress redraws nothing else, since drawing takes time from the race.
+        val isOnlyProgress = screen.task != null && shown?.task != null && shown?.copy(task = screen.task) == screen
+        shown = screen
+        showTask(screen)
+        if (isOnlyProgress) return
+        root.find<View>(R.id.problem).isVisible = screen.problem != null
+        root.find<TextView>(R.id.problem_title).text = screen.problem?.title
+        root.find<TextView>(R.id.problem_cause).text = screen.problem?.cause
+        val bundle = screen.bundle ?: return
+        root.find<View>(R.id.page).isVisible = true
+        showBackends(screen, bundle)
+        root.showPhoto(screen, bundle)
+        root.showRaces(screen, bundle)
+    }
+
+    private fun showTask(screen: Screen) {
+        val task = screen.task
+        root.keepScreenOn = task != null
+        with(root.find<MaterialToolbar>(R.id.toolbar)) {
+            screen.bundle?.let { title = it.name }
+            subtitle = task?.title ?: screen.bundle?.let { getString(R.string.subtitle, it.precision) }
         }
-        requireViewById<View>(R.id.race).setOnClickListener { startRace() }
-        requireViewById<View>(R.id.share).setOnClickListener {
-            startActivity(shareIntent(this, sharedRaces(bundle, deviceState(throttled), races.values)))
+        with(root.find<LinearProgressIndicator>(R.id.progress)) {
+            isIndeterminate = task != null && task.percent == null
+            task?.percent?.let { progress = it }
+            isInvisible = task == null
         }
-        inBackground({ bundle }, ::showBundle)
+        for (id in listOf(R.id.pick, R.id.race, R.id.share)) root.find<View>(id).isEnabled = task == null
     }
 
-    override fun onActivityResult(requestCode: Int, resultCode: Int, data: Intent?) {
-        super.onActivityResult(requestCode, resultCode, data)
-        if (requestCode == PICK_PHOTO && resultCode == RESULT_OK) data?.data?.let(::classifyPhoto)
-    }
-
-    private fun showBundle(bundle: ModelBundle) {
-        setText(R.id.title, bundle.name)
-        val titles = bundle.backends.map { it.title }
-        backendChoice.adapter =
-            ArrayAdapter(this, android.R.layout.simple_spinner_dropdown_item, titles)
-        requireViewById<View>(R.id.race).visibility = View.VISIBLE
-        if (bundle.image != null) requireViewById<View>(R.id.pick).visibility = View.VISIBLE
-    }
-
-    private fun classifyPhoto(uri: Uri) {
-        val chosen = backend
-        inBackground({
-            val bitmap = decodePhoto(this, uri, checkNotNull(bundle.image))
-            bitmap to classify(bundle, chosen, bitmap.toPhoto())
-        }) { (bitmap, guesses) ->
-            requireViewById<ImageView>(R.id.photo).setImageBitmap(bitmap)
-            val lines = guesses.map { "%.1f%%  %s".format(100 * it.probability, it.label) }
-            setText(R.id.guesses, lines.joinToString("\n"))
+    private fun showBackends(screen: Screen, bundle: ModelBundle) {
+        val chips = root.find<ChipGroup>(R.id.backends)
+        bundle.backends.forEachIndexed { place, backend ->
+            val chip = chips.getChildAt(place) as Chip? ?: chips.append(R.layout.chip) as Chip
+            chip.text = backend.title
+            chip.isChecked = backend == screen.backend
+            chip.isEnabled = screen.task == null && bundle.obstacle(backend) == null
+            chip.setOnClickListener { if (backend != screen.backend) model.choose(backend) }
         }
-    }
-
-    private fun startRace() {
-        val chosen = backend
-        inBackground({ race(bundle, chosen) }) { finished ->
-            races[chosen] = finished
-            throttled = throttled || isThrottled(this)
-            setText(R.id.results, races.values.joinToString("\n\n") { it.summary() })
-            requireViewById<View>(R.id.share).visibility = View.VISIBLE
+        val obstacles = bundle.backends.mapNotNull { backend ->
+            bundle.obstacle(backend)?.let { getString(R.string.obstacle, backend.title, it) }
         }
-    }
-
-    private fun <T> inBackground(work: () -> T, show: (T) -> Unit) {
-        setBusy(true)
-        worker.execute {
-            val outcome = runCatching(work)
-            runOnUiThread {
-                setBusy(false)
-                outcome.fold(show) { setText(R.id.status, it.message ?: "$it") }
-            }
+        with(root.find<TextView>(R.id.backend_note)) {
+            text = obstacles.joinToString("\n")
+            isVisible = obstacles.isNotEmpty()
         }
-    }
-
-    // Plain text, since an animated spinner would take time from the race.
-    private fun setBusy(busy: Boolean) {
-        setText(R.id.status, if (busy) getString(R.string.working) else "")
-        for (id in listOf(R.id.backend, R.id.pick, R.id.race, R.id.share)) {
-            requireViewById<View>(id).isEnabled = !busy
-        }
-    }
-
-    private fun setText(id: Int, text: String) {
-        requireViewById<TextView>(id).text = text
     }
 }

@@ -1,24 +1,38 @@
 package dev.pocketrank.demo
 
-import dev.pocketrank.runner.Job
-import dev.pocketrank.runner.ModelResult
-import dev.pocketrank.runner.ModelTask
-import dev.pocketrank.runner.runJob
-import dev.pocketrank.runner.timesJson
+import dev.pocketrank.Backend
+import dev.pocketrank.ModelBundle
+import dev.pocketrank.ModelFile
+import dev.pocketrank.engine.Job
+import dev.pocketrank.engine.ModelResult
+import dev.pocketrank.engine.ModelTask
+import dev.pocketrank.engine.runJob
+import dev.pocketrank.engine.timesJson
+import dev.pocketrank.relativeError
+import kotlin.math.exp
+import kotlin.math.ln
+import kotlin.math.sqrt
 import org.json.JSONArray
 import org.json.JSONObject
 
 const val THREADS = 1
+private const val ROUNDS = 20
 
-class Entrant(val model: ModelFile, val result: ModelResult) {
-    val error = relativeError(result.outputSets.firstOrNull().orEmpty(), model.expected.value)
+// Student's t for a 95% interval, with ROUNDS - 1 degrees of freedom.
+private const val T_QUANTILE = 2.093024
 
-    val medianMicros: Double
-        get() = result.roundsMicros.flatMap { it.asList() }.sorted().let { it[it.size / 2] }
+private fun median(values: List<Double>) = values.sorted().let { (it[(it.size - 1) / 2] + it[it.size / 2]) / 2 }
+
+class Entrant(private val model: ModelFile, val result: ModelResult) {
+    private val error = relativeError(result.outputSets.firstOrNull().orEmpty(), model.referenceOutputs())
+
+    val medianMicros by lazy { median(result.roundsMicros.flatMap { it.asList() }) }
+    val roundMedians by lazy { result.roundsMicros.map { median(it.asList()) } }
 
     val failure: String? = when {
         result.error != null -> "${model.path} does not run: ${result.error}"
-        error > model.tolerance -> "${model.path} gives wrong numbers here (relative error $error)."
+        error > model.tolerance ->
+            "${model.path} gives wrong numbers here " + "(relative error %.2g, limit %.2g).".format(error, model.tolerance)
         else -> null
     }
 
@@ -29,17 +43,20 @@ class Entrant(val model: ModelFile, val result: ModelResult) {
         .put("error", error)
 }
 
-/** `entrants` are the model, then its dense baseline if the bundle has one. */
+class Speedup(val ratio: Double, val low: Double, val high: Double)
+
+/** As in pocketbench's stats.py: the rounds are the samples, paired so that drift cancels. */
+private fun speedupOf(model: Entrant, dense: Entrant): Speedup {
+    val ratios = dense.roundMedians.zip(model.roundMedians) { slow, fast -> ln(slow / fast) }
+    val mean = ratios.average()
+    val margin = T_QUANTILE * sqrt(ratios.sumOf { (it - mean) * (it - mean) } / (ROUNDS - 1) / ROUNDS)
+    return Speedup(exp(mean), exp(mean - margin), exp(mean + margin))
+}
+
+/** `entrants` are the model, then its dense baseline if it has one. */
 class Race(val backend: Backend, val entrants: List<Entrant>) {
     val failure = entrants.firstNotNullOfOrNull { it.failure }
-
-    fun summary(): String {
-        if (failure != null) return "${backend.title}: $failure"
-        val times = entrants.map { it.medianMicros / 1e3 }
-        val own = "${backend.title}: %.3f ms".format(times[0])
-        val dense = times.getOrNull(1) ?: return own
-        return own + ", dense %.3f ms, speed-up %.2fx".format(dense, dense / times[0])
-    }
+    val speedup = if (failure == null && entrants.size == 2) speedupOf(entrants[0], entrants[1]) else null
 
     fun toJson(): JSONObject = JSONObject()
         .put("format", backend.format)
@@ -49,17 +66,19 @@ class Race(val backend: Backend, val entrants: List<Entrant>) {
         .put("entrants", JSONArray(entrants.filter { failure == null }.map { it.toJson() }))
 }
 
-fun race(bundle: ModelBundle, backend: Backend): Race {
-    val models = listOf("model", "dense").mapNotNull { bundle.file(backend.format, it) }
+fun race(bundle: ModelBundle, backend: Backend, onProgress: (percent: Int) -> Unit = {}): Race {
+    val models = listOfNotNull(bundle.modelFile(backend), bundle.baselineFile(backend))
     val job = Job(
-        models.map { ModelTask(backend.format, it.file, backend.accelerator, listOf(it.inputs)) },
+        models.map { ModelTask(backend.format, it.file, backend.accelerator, listOf(lazy(it::referenceInputs))) },
         threads = THREADS,
-        rounds = 20,
+        rounds = ROUNDS,
         slotSeconds = 0.04,
         maxRunsPerSlot = 500,
         warmupSeconds = 0.25,
     )
-    return Race(backend, models.zip(runJob(job), ::Entrant))
+    // Drawing takes time from the slot that follows. Odd steps share that between the two models.
+    val results = runJob(job, beforeRound = { if (it % 3 == 0) onProgress(100 * it / ROUNDS) })
+    return Race(backend, models.zip(results, ::Entrant))
 }
 
 class DeviceState(val name: String, val emulated: Boolean, val throttled: Boolean)

@@ -2,7 +2,7 @@
 
 package dev.pocketrank.shell
 
-import dev.pocketrank.runner.runJobFile
+import dev.pocketrank.engine.explain
 import java.io.File
 import kotlin.system.exitProcess
 
@@ -19,7 +19,7 @@ fun main(arguments: Array<String>) {
         }
     } catch (failure: Throwable) {
         // Left uncaught, this would reach only logcat, and the process would be killed.
-        System.err.println(failure)
+        System.err.println(failure.explain())
         exitProcess(1)
     }
     exitProcess(0) // A runtime's threads would keep the process alive.

@@ -1,0 +1,10 @@
+pluginManagement.repositories {
+    mavenCentral()
+    google()
+}
+dependencyResolutionManagement.repositories {
+    mavenCentral()
+    google()
+}
+
+include(":app", ":pocketrank")
