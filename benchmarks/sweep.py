@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import combinations
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
@@ -36,6 +37,7 @@ from sweep_pool import ANY_SHAPE, LAYERS_ON_ANY_SHAPE, POOLS
 LIMITS = {"fp32": (1e-4, 1e-6), "fp16": (3e-2, 1e-3), "int8": (0.15, 1e-2)}
 NUDGES = 6
 GROUP = 16
+PAIRS = list(combinations(FORMATS, 2))
 
 
 @dataclass
@@ -158,9 +160,11 @@ def check(drawn: Drawn, formats: list[str], **options: Any) -> Outcome:
 
 
 def check_draw(seed: int, formats: list[str], **fixed: Any) -> tuple[str, Outcome]:
+    """Without `formats`, the draws go through every pair of them in turn."""
+    formats = formats or list(PAIRS[seed % len(PAIRS)])
     drawn, options = draw_model(seed), draw_options(seed) | fixed
     chosen = [name if value is True else value for name, value in options.items() if value]
-    return f"{seed} ({' '.join(chosen)}) {drawn.title}", check(drawn, formats, **options)
+    return f"{seed} ({' '.join(formats + chosen)}) {drawn.title}", check(drawn, formats, **options)
 
 
 def check_blocks(pool: str, names: list[str], formats: list[str]) -> Iterator[tuple[str, Outcome]]:
@@ -179,17 +183,17 @@ def each_block(only: list[str], formats: list[str]) -> Iterator[tuple[str, Outco
 def main(
     draws: int = 300,
     first: int = 0,
-    to: str = ",".join(FORMATS),
+    to: str = "",
     each: bool = False,
     only: str = "",
     precision: str = "",
 ) -> None:
     torch.set_num_threads(1)
-    formats, totals = to.split(","), Counter[str]()
+    formats, totals = to.split(",") if to else [], Counter[str]()
     seeds = map(int, only.split(",")) if only else range(first, first + draws)
     fixed = {"precision": precision} if precision else {}
     if each:
-        outcomes = each_block(only.split(",") if only else [], formats)
+        outcomes = each_block(only.split(",") if only else [], formats or list(FORMATS))
     else:
         outcomes = (check_draw(seed, formats, **fixed) for seed in seeds)
     for title, outcome in outcomes:

@@ -259,6 +259,13 @@ def test_no_fp32_race_is_the_neural_engines(
     assert answer["loadedOn"] == [named] and answer["summary"].startswith(f"{named}:")
 
 
+def test_the_manifest_has_each_files_arithmetic(tagger, tmp_path):
+    example = [torch.randn(1, 32)]
+    half = pocketrank.export(torch.nn.Linear(32, 8), example, tmp_path, ["coreml"], "fp16")
+    found = [each.manifest.file("coreml").computes_in_fp16 for each in (tagger, half)]
+    assert found == [False, True]
+
+
 def test_other_bundles_are_refused_with_a_way_out(swift, tagger, tmp_path):
     # This one is decoded whole before its formats are looked at.
     (refusal,) = swift(bundle=REPOSITORY / "tests/stored/v1/bundle")["refusals"]

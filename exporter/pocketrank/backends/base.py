@@ -83,6 +83,7 @@ class Contents:
     outputs: list[TensorSpec]
     ops: list[FileOp]
     gpu: GpuFit | None = None
+    computes_in_fp16: bool | None = None
 
     @property
     def delegated_share(self) -> float | None:

@@ -90,6 +90,7 @@ def make_file(order: FileOrder, bundle: Path, log: Path) -> ModelFile:
         delegated_share=contents.delegated_share,
         undelegated_ops=contents.undelegated_ops,
         gpu=_gpu_fit(contents, reference.inputs),
+        computes_in_fp16=contents.computes_in_fp16,
         xnnpack=xnnpack,
         notes=verdict.notes + _notes(order, contents),
     )

@@ -38,5 +38,12 @@ def read(path: Path) -> Contents:
     model = ct.utils.load_spec(str(path))
     function = model.mlProgram.functions["main"]
     ports = model.description
-    ops = list(_ops(function.block_specializations[function.opset]))
-    return Contents([*map(spec, ports.input)], [*map(spec, ports.output)], ops)
+    block = function.block_specializations[function.opset]
+    has_fp16 = any(
+        value.type.tensorType.dataType == ct.proto.MIL_pb2.FLOAT16
+        for op in block.operations
+        if not op.type.startswith(("const", "cast"))
+        for value in op.outputs
+    )
+    inputs, outputs = [*map(spec, ports.input)], [*map(spec, ports.output)]
+    return Contents(inputs, outputs, list(_ops(block)), computes_in_fp16=has_fp16)
