@@ -20,6 +20,7 @@ from pocketrank.compression.goal import Goal
 from pocketrank.compression.model_graph import ModelGraph
 from pocketrank.data.options import ReadOptions
 from pocketrank.data.reader import read_data
+from pocketrank.models.source import load_source
 from pocketrank.nn import CPConv2d, FactorizedLayer, LowRankEmbedding
 
 QUIET = {"target": "onnx", "progress": lambda _: None}
@@ -224,6 +225,9 @@ def test_a_text_model_goes_from_a_tsv_file_to_a_bundle(tmp_path):
     assert all(repr(first) not in file.read_text() for file in tmp_path.glob("out/*.json"))
     model = pocketrank.load(tmp_path / "out/compressed.safetensors")
     (tmp_path / "pairs.csv").write_text("a,b\nw0,w1\n")
+    with pytest.raises(PocketError, match="Name the model as hf:FOLDER"):
+        read_data(tmp_path / "train.tsv", model)
+    model = load_source(arguments[1], weights=tmp_path / "out/compressed.safetensors").model
     pair = read_data(tmp_path / "pairs.csv", model, options=ReadOptions(text_column=["b", "a"]))
     assert pair.read([0])[0][0, :6].tolist() == [2, 6, 3, 5, 3, 0]
     loaded, tokens = (

@@ -168,7 +168,7 @@ def test_a_larger_allowed_drop_keeps_more_in_int8(tmp_path):
 
 def excess(actual, expected):
     sets = [[row] for row in expected.split(1)]
-    trial = Trial(sets, sets, [not expected.is_floating_point()])
+    trial = Trial(sets, sets, [not expected.is_floating_point()], [classifier.TASK])
     return trial.outcome([[row] for row in actual.split(1)]).excess(max_drop=1)
 
 

@@ -44,13 +44,19 @@ def test_a_file_that_is_right_on_the_example_alone_is_discarded(tmp_path):
         def forward(self, x):
             return x * 2 + (1 if torch.compiler.is_exporting() else x)
 
-    with pytest.raises(pocketrank.PocketError, match="outputs differ"):
+    with pytest.raises(pocketrank.PocketError, match="differs from that of its own trace"):
         quick_export(Frozen(), tmp_path / "bundle", ["onnx", "coreml"])
     assert not any(tmp_path.iterdir())
 
 
+def coreml_that_loads_by(load):
+    backend = replace(BACKENDS["coreml"])
+    vars(backend)["load"] = load
+    return backend
+
+
 def test_a_crashing_converter_loses_only_its_own_format(model, tmp_path, monkeypatch):
-    monkeypatch.setitem(BACKENDS, "coreml", replace(BACKENDS["coreml"], load=os.abort))
+    monkeypatch.setitem(BACKENDS, "coreml", coreml_that_loads_by(os.abort))
     with pytest.raises(pocketrank.PartialExport, match="coreml: The converter crashed") as caught:
         quick_export(model, tmp_path, ["coreml", "onnx"])
     manifest = read_manifest(caught.value.bundle.path)
@@ -63,7 +69,7 @@ def test_a_crashing_converter_loses_only_its_own_format(model, tmp_path, monkeyp
 def test_a_full_disk_in_one_converter_keeps_the_old_bundle(model, tmp_path, monkeypatch):
     before = snapshot(quick_export(model, tmp_path).path)
     write_to_full_disk = partial(Path("/dev/full").write_text, "x")
-    monkeypatch.setitem(BACKENDS, "coreml", replace(BACKENDS["coreml"], load=write_to_full_disk))
+    monkeypatch.setitem(BACKENDS, "coreml", coreml_that_loads_by(write_to_full_disk))
     with pytest.raises(pocketrank.PocketError, match=r"Cannot write .*No space left"):
         quick_export(nn.ReLU(), tmp_path, ["coreml", "onnx"])
     assert snapshot(tmp_path) == before
@@ -133,8 +139,9 @@ def test_a_huge_baseline_is_skipped_with_a_note(tmp_path):
 def test_another_model_as_the_baseline_has_its_own_answers(model, tmp_path):
     dense = nn.Linear(64, 64)
     manifest = quick_export(model, tmp_path, baseline=dense).manifest
-    assert_close(torch.from_numpy(manifest.dense_outputs[0].read(tmp_path)), dense(X))
-    assert_close(torch.from_numpy(manifest.outputs[0].read(tmp_path)), model(X))
+    x = torch.from_numpy(manifest.inputs[0].read(tmp_path))
+    assert_close(torch.from_numpy(manifest.dense_outputs[0].read(tmp_path)), dense(x))
+    assert_close(torch.from_numpy(manifest.outputs[0].read(tmp_path)), model(x))
 
 
 def test_several_inputs_and_outputs_keep_their_order(tmp_path):
@@ -227,7 +234,7 @@ def test_a_tflite_file_runs_in_tflite_runtime_2_14(tmp_path):
 
 def test_litert_says_why_it_cannot_have_a_dynamic_batch(tmp_path):
     model = Function(lambda x: x * torch.arange(x.shape[0])[:, None].float())
-    with pytest.raises(pocketrank.PartialExport, match="LiteRT cannot have a dynamic batch"):
+    with pytest.raises(pocketrank.PartialExport, match="LiteRT cannot keep a dynamic batch"):
         quick_export(model, tmp_path, ["litert", "onnx"], dynamic_batch=True)
 
 

@@ -268,7 +268,7 @@ def reused(x, first, second):
         (
             nn.Sequential(nn.Conv2d(4, 2, 3, bias=False), nn.Conv2d(2, 4, 3, bias=False)),
             (1, 4, 9, 9),
-            "`conv2d` in 1 (Conv2d): two kernels along one axis",
+            "`conv2d` in 1 (Conv2d): kernels along more than two axes, or two along one",
         ),
         (nn.Sequential(nn.Linear(6, 2), nn.Linear(2, 6)), (1, 6), None),
         (nn.Sequential(nn.Linear(6, 2, bias=False), nn.Linear(2, 6)), (1, 6), None),

@@ -114,7 +114,8 @@ def test_the_memory_layout_of_inputs_and_weights_changes_nothing(tmp_path):
         bundle = pocketrank.export(
             model, (example,), tmp_path, RUNNABLE, baseline=False, tune=False
         )
-        assert torch.equal(torch.from_numpy(bundle.manifest.inputs[0].read(bundle.path)), x)
+        stored = torch.from_numpy(bundle.manifest.inputs[0].read(bundle.path))
+        assert_close(torch.from_numpy(bundle.manifest.outputs[0].read(bundle.path)), model(stored))
         for inputs in (x, example):
             assert_matches(bundle, model, [inputs], RUNNABLE)
 

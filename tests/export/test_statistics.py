@@ -32,8 +32,10 @@ def test_the_interval_covers_the_true_speedup_as_often_as_it_claims(ratio):
         ([nan, 4], [3, 4], inf),
         ([-inf, nan, 4], [-inf, nan, 4], 0),
         ([0, 4], [-inf, 4], inf),
-        ([0, 0.5], [0, 0], 0.5),
+        ([0.5, -0.5], [0, 0], 0.5),
     ],
 )
 def test_relative_error(actual, expected, error):
-    assert relative_error([np.array(actual)], [np.array(expected)]) == pytest.approx(error)
+    assert relative_error([np.array(actual, float)], [np.array(expected, float)]) == pytest.approx(
+        error
+    )

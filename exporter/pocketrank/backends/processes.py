@@ -82,6 +82,10 @@ def serve(connection: Connection) -> None:
             connection.send((None, full_disk_behind(error) or _root_cause(error)))
 
 
+class Crash(PocketError):
+    """A converter's process died."""
+
+
 class _Lane:
     """One process, and the queue of its tasks."""
 
@@ -108,7 +112,7 @@ class _Lane:
             outcome, problem = self.connection.recv()
         except (EOFError, OSError):
             self.kill()
-            outcome, problem = None, "The converter crashed or ran out of memory."
+            raise Crash("The converter crashed or ran out of memory.") from None
         if isinstance(problem, OSError):
             raise problem
         if problem:

@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Node
 
 from pocketbench.errors import PocketError
 from pocketrank.backends.base import Target
+from pocketrank.backends.processes import Crash
 from pocketrank.bundle import fp16, int8
 from pocketrank.bundle.drafts import Drafter, Mismatch, Verdict, judge
 from pocketrank.graph.ops import op_name
@@ -111,6 +112,9 @@ def _culprit(
 def _refusal(drafter: Drafter, failure: PocketError, culprit: Node | None) -> PocketError:
     title = drafter.order.backend.format.title
     log = "" if isinstance(failure, Mismatch) else f" (full log: {drafter.log})"
+    if isinstance(failure, Crash):
+        where = f" It first does so at {described(culprit)}." if culprit else ""
+        return PocketError(f"{failure}{where}{log}")
     if culprit is None:
         return PocketError(
             f"{failure} No single operation was found at fault. Export the model's parts one by "

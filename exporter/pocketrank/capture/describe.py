@@ -92,7 +92,7 @@ def _add_still_axes(network: Network) -> None:
         if still:
             network.slides += [Slide(part, [], list(part), Window()) for part in parts]
     if len(network.slides) > 2:
-        raise Mismatch("more than two spatial axes")
+        raise Mismatch("kernels along more than two axes, or two along one")
     network.slides += [Slide([], [], [], Window()) for _ in range(2 - len(network.slides))]
     if not all(index in source for slide in network.slides for index in slide.source):
         raise Mismatch("two kernels along one axis")

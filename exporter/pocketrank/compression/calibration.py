@@ -10,6 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from pocketbench.errors import PocketError
 from pocketrank.data.dataset import Batch
 from pocketrank.graph.reference import first_line, private_copy
+from pocketrank.graph.trace import require_sound
 from pocketrank.models.from_graph import as_layers
 
 LEAST_SAMPLES, AMPLE_SAMPLES = 8, 256
@@ -76,4 +77,7 @@ def working_copy(model: nn.Module, shares_weights: bool = False) -> nn.Module:
     """In float32 on the CPU and in eval mode, once its weights are known to be sound."""
     if not isinstance(model, nn.Module):
         raise PocketError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
-    return as_layers(private_copy(model, torch.zeros(1), shares_weights).module).eval()
+    copy = as_layers(private_copy(model, torch.zeros(1), shares_weights).module).eval()
+    for name, parameter in copy.named_parameters():
+        require_sound(name, parameter, is_parameter=True)
+    return copy

@@ -17,6 +17,16 @@ def _hub_config(model: nn.Module) -> Any:
     return model.model.config if isinstance(model, TextModel | VisionModel) else None
 
 
+def _hub_part(kind: Any, model: nn.Module) -> Any:
+    """The tokenizer or image processor that lies beside the model's weights."""
+    if not (name := _hub_config(model).name_or_path):
+        raise PocketError(
+            "This saved model does not record its folder, which says how to read text and images. "
+            "Name the model as hf:FOLDER, and give the saved file as --weights."
+        )
+    return kind.from_pretrained(name, trust_remote_code=False)
+
+
 def _timm_config(model: nn.Module) -> dict[str, Any] | None:
     config = getattr(model, "pretrained_cfg", None)
     return config if isinstance(config, dict) and "input_size" in config else None
@@ -57,9 +67,7 @@ def image_preprocessing(model: nn.Module, example: Batch | None) -> Preprocess:
     if isinstance(model, VisionModel):
         from transformers import AutoImageProcessor
 
-        processor = AutoImageProcessor.from_pretrained(
-            _hub_config(model).name_or_path, trust_remote_code=False
-        )
+        processor = _hub_part(AutoImageProcessor, model)
         return lambda image: processor(image, return_tensors="pt")["pixel_values"][0]
     # Guessing would fit the model to inputs that it never sees, and nothing would show it.
     raise PocketError(
@@ -74,7 +82,7 @@ def tokenizer(model: nn.Module, example: Batch | None) -> Callable[..., dict[str
         raise PocketError("Text needs an hf: model's tokenizer. Pass token ids as an .npz file.")
     from transformers import AutoTokenizer
 
-    own = AutoTokenizer.from_pretrained(_hub_config(model).name_or_path, trust_remote_code=False)
+    own = _hub_part(AutoTokenizer, model)
     own.pad_token = own.pad_token or own.eos_token
     length = example[0].shape[-1] if example else DEFAULT_TOKENS
 

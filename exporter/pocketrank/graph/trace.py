@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.backends import opt_einsum
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, InputSpec, OutputKind
+from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, GraphModule, Node
 
 from pocketbench.errors import PocketError
@@ -106,12 +106,12 @@ def _refuse_state(program: ExportedProgram) -> None:
             )
 
 
-def _require_sound(entry: InputSpec, tensor: Tensor) -> None:
+def require_sound(name: str, tensor: Tensor, is_parameter: bool) -> None:
     """A buffer may hold infinities, as a mask does."""
-    is_learned = entry.kind == InputKind.PARAMETER or "running_" in str(entry.target)
+    is_learned = is_parameter or "running_" in name
     ends = torch.stack(tensor.aminmax()) if tensor.is_floating_point() and tensor.numel() else None
     if ends is not None and (ends.isnan().any() or (is_learned and ends.isinf().any())):
-        raise PocketError(f"{entry.target} holds NaN or infinite weights. Load sound ones.")
+        raise PocketError(f"{name} holds NaN or infinite weights. Load sound ones.")
 
 
 def trace(reference: Reference, dynamic_batch: bool) -> Trace:
@@ -129,7 +129,8 @@ def trace(reference: Reference, dynamic_batch: bool) -> Trace:
         entry = targets.get(node.name) if node.op == "placeholder" else None
         if entry and entry.kind != InputKind.USER_INPUT:
             if node.users:
-                _require_sound(entry, stored[entry.target])
+                is_parameter = entry.kind == InputKind.PARAMETER
+                require_sound(entry.target, stored[entry.target], is_parameter)
             root.register_buffer(node.name, stored[entry.target].detach())
             copies[node] = graph.get_attr(node.name)
             copies[node].meta = node.meta

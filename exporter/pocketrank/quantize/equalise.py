@@ -156,7 +156,10 @@ def _follows_stage(node: Node, stages: dict[Node, WeightedOp], narrow: set[Node]
 
 
 def has_unshared_biases(module: GraphModule) -> bool:
-    owners = [op.node.args[2].target for op in weighted_ops(module).values() if op.bias is not None]
+    biases: list[Any] = [
+        op.node.args[2] for op in weighted_ops(module).values() if op.bias is not None
+    ]
+    owners = [bias.target for bias in biases]
     return len(owners) == len(set(owners))
 
 

@@ -4,6 +4,7 @@ A backend names those that it always needs. The rest are tried when a file fails
 """
 
 from collections.abc import Collection
+from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
@@ -28,7 +29,8 @@ _ALWAYS = (
 
 def fallback_for(node: Node) -> Spelling | None:
     """Ours, or else PyTorch's own decomposition."""
-    return SPELLINGS.get(op_name(node)) or decomposition_table.get(node.target)  # type: ignore[arg-type]
+    target: Any = node.target
+    return SPELLINGS.get(op_name(node)) or decomposition_table.get(target)
 
 
 def _join_log_of_sigmoid(module: GraphModule) -> None:

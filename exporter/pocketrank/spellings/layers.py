@@ -49,7 +49,8 @@ def conv_transpose(
         return NotImplemented
     pairs = zip(each_axis(padding, count), each_axis(output_padding, count), strict=True)
     sides = [side for cut, more in reversed(list(pairs)) for side in (-cut, more - cut)]
-    x = _cut_and_pad(convolve(x, weight, None, stride, 0, 0, groups, dilation), sides)
+    stride, none, dilation = (each_axis(sizes, count) for sizes in (stride, (0,), dilation))
+    x = _cut_and_pad(convolve(x, weight, None, stride, none, none, groups, dilation), sides)
     return x if bias is None else x + bias.reshape(-1, *[1] * count)
 
 

@@ -80,7 +80,8 @@ class Classifier(Task):
             is_chance = ((target >= 0) & (target <= 1)).all()
             both = torch.cat([1 - both, both], 2) if is_chance else torch.cat([-both, both], 2) / 2
         answers, is_chances = both[0].argmax(1, keepdim=True), are_chances(both[1])
-        logs = both[1].double().clamp_min(1e-30).log() if is_chances else both[1].log_softmax(1)
+        scores = both[1].double()
+        logs = scores.clamp_min(1e-30).log() if is_chances else scores.log_softmax(1)
         (first, second), ours = logs.topk(2).values.T, logs.gather(1, answers)[:, 0]
         lost, usual_lead = first.exp() - ours.exp(), (first - second).median()
         clearness = ((first - ours) / (_NEAR_TIE * usual_lead)).nan_to_num(1.0).clamp(max=1)
