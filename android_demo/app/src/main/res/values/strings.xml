@@ -11,7 +11,6 @@
     <string name="could_not_race">The race could not be run</string>
     <string name="could_not_share">The results could not be shared</string>
     <string name="dismiss">Dismiss</string>
-    <string name="obstacle">%1$s is off: %2$s</string>
 
     <string name="photo">The chosen photo</string>
     <string name="photo_title">Classify a photo</string>

@@ -80,9 +80,7 @@ class MainActivity : AppCompatActivity(R.layout.main) {
             chip.isEnabled = screen.task == null && bundle.obstacle(backend) == null
             chip.setOnClickListener { if (backend != screen.backend) model.choose(backend) }
         }
-        val obstacles = bundle.backends.mapNotNull { backend ->
-            bundle.obstacle(backend)?.let { getString(R.string.obstacle, backend.title, it) }
-        }
+        val obstacles = bundle.backends.mapNotNull { bundle.obstacle(it) }
         with(root.find<TextView>(R.id.backend_note)) {
             text = obstacles.joinToString("\n")
             isVisible = obstacles.isNotEmpty()
