@@ -1,17 +1,21 @@
 """The runner and the apps, each built once. Gradle needs the network, so before the lab opens."""
 
 import json
+import os
 import runpy
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import ai_edge_litert
 import numpy as np
 import pytest
 import torch
 
 import builds
+from android_libraries import make_loadable
 from builds import APP_TASKS, Build, keep
+from gpu_and_swift import unpacked
 from pocketbench.android import apk, toolchain
 from pocketbench.manifest import sha256
 from pocketrank.apps import write_app
@@ -26,9 +30,9 @@ def runner_build(environment, tmp_path_factory):
     """Built as `bench` does it with only a JDK, and left in its cache. Gradle is served locally."""
     folder = tmp_path_factory.mktemp("runner")
     pinned = toolchain.pinned_gradle(REPOSITORY / "android_demo")
-    unpacked = builds.GRADLE.resolve().parents[1]
+    installed = builds.GRADLE.resolve().parents[1]
     archive = folder / "gradle.zip"
-    run("jar", "-c0Mf", archive, "-C", unpacked.parent, unpacked.name)
+    run("jar", "-c0Mf", archive, "-C", installed.parent, installed.name)
     with pytest.MonkeyPatch.context() as patch, serving(folder) as address:
         served = replace(pinned, url=f"{address}/gradle.zip", sha256=sha256(archive))
         patch.setattr(apk, "pinned_gradle", lambda _: served)
@@ -45,6 +49,23 @@ def runner_build(environment, tmp_path_factory):
 def kotlin_runner(runner_build):
     """The runner's classes on a JVM, where ONNX Runtime's desktop jar takes its AAR's place."""
     return runner_build.java(builds.TOOLS / "jars/onnxruntime.jar")
+
+
+@pytest.fixture(scope="session")
+def with_android_libraries(runner_build, tmp_path_factory):
+    """An environment in which a JVM loads the runner's own x86-64 LiteRT and ONNX Runtime.
+
+    The GPU is the desktop's WebGPU accelerator on a software driver, in the place of OpenCL.
+    """
+    folder, vulkan = tmp_path_factory.mktemp("libraries"), unpacked("vulkan")
+    make_loadable(apk.RunnerParts(runner_build.apk, "x86_64", folder).libraries(["litert", "onnx"]))
+    shutil.copy(Path(ai_edge_litert.__file__).parent / "libLiteRtWebGpuAccelerator.so", folder)
+    (driver,) = vulkan.glob("usr/share/vulkan/icd.d/lvp_icd*.json")
+    return os.environ | {
+        "LD_LIBRARY_PATH": f"{folder}:{vulkan}/usr/lib/x86_64-linux-gnu",
+        "VK_ICD_FILENAMES": driver,
+        "MESA_SHADER_CACHE_DIR": folder,
+    }
 
 
 @dataclass(frozen=True)
@@ -85,7 +106,7 @@ def apps(tmp_path_factory):
 
 
 @pytest.fixture
-def drive(apps, tmp_path):
+def drive(apps, with_android_libraries, tmp_path):
     """Runs a command of android/kotlin/Drive.kt. Pictures among `words` are passed as files."""
 
     def as_word(place, word):
@@ -95,9 +116,10 @@ def drive(apps, tmp_path):
         np.array([*word.size, *pixels.flat], dtype=">i4").tofile(tmp_path / f"photo{place}")
         return tmp_path / f"photo{place}"
 
-    def call(command, path, *words):
+    def call(command, path, *words, backend="ONNX"):
         words = [as_word(place, word) for place, word in enumerate(words)]
-        main = "dev.pocketrank.demo.Drive"
-        return json.loads(run(*apps.full.java(), main, command, path, *words))[0]
+        main = [*apps.full.java(), f"-Dbackend={backend}", "dev.pocketrank.demo.Drive"]
+        run(*main, tmp_path / "answer", command, path, *words, env=with_android_libraries)
+        return json.loads((tmp_path / "answer").read_text())[0]
 
     return call

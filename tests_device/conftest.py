@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import pocketrank
-from android_fixtures import apps, drive, kotlin_runner, runner_build  # noqa: F401
+from android_fixtures import apps, drive, kotlin_runner, runner_build, with_android_libraries  # noqa: F401
 from lab import open_lab, wait_for
 from pocketbench.manifest import ImageClassifier
 from pocketrank.cli import main

@@ -1,7 +1,6 @@
 """The Android library and the app's race, as Gradle compiled them, run on a JVM."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -36,10 +35,12 @@ def test_preprocessing_matches_torchvision(bundle, edited, drive, interpolation,
         np.testing.assert_allclose(values, expected.flatten(), atol=0.025)
 
 
-def test_each_frame_gets_pytorchs_labels(bundle, model, drive):
+@pytest.mark.parametrize("backend", ["ONNX", "LITERT", "LITERT_GPU"])
+def test_each_frame_gets_pytorchs_labels(bundle, model, drive, backend):
     settings, first = bundle.manifest.image_classifier, photo(36, 27)  # Needs no resizing.
     frames = [first, first.point(lambda level: level // 3), first]
-    for image, guesses in zip(frames, drive("classify", bundle.path, *frames), strict=True):
+    answers = drive("classify", bundle.path, *frames, backend=backend)
+    for image, guesses in zip(frames, answers, strict=True):
         crop = transforms.functional.to_tensor(transforms.functional.center_crop(image, [24, 32]))
         with torch.no_grad():
             scores = model(transforms.functional.normalize(crop, settings.mean, settings.std)[None])
@@ -49,8 +50,9 @@ def test_each_frame_gets_pytorchs_labels(bundle, model, drive):
         np.testing.assert_allclose(found, probabilities, rtol=1e-4)
 
 
-def test_a_frame_allocates_next_to_nothing(apps, drive):
-    allocated = drive("allocation", apps.bundle, photo(640, 480))
+@pytest.mark.parametrize("backend", ["ONNX", "LITERT"])
+def test_a_frame_allocates_next_to_nothing(apps, drive, backend):
+    allocated = drive("allocation", apps.bundle, photo(640, 480), backend=backend)
     assert 0 < allocated < 2000  # The frame has 1.2 MB, and the model's input 110 kB.
 
 
@@ -69,32 +71,47 @@ def tagger(tmp_path_factory):
     torch.manual_seed(0)
     model, out = Tagger().eval(), tmp_path_factory.mktemp("tagger") / "net"
     example = (torch.randint(50, (2, 5)), torch.rand(2, 5))
-    pocketrank.export(model, example, out, ["onnx"], tune=False, dynamic_batch=True)
+    pocketrank.export(model, example, out, ["litert", "onnx"], tune=False, dynamic_batch=True)
     return model, out
 
 
+def check_frames(drive, bundle, model, inputs, batch_size, backend):
+    frames = [{name: x.flatten().tolist() for name, x in frame.items()} for frame in inputs]
+    answers = drive("predict", bundle, batch_size, *frames, backend=backend)
+    assert isinstance(answers, list), answers
+    for frame, answer in zip(inputs, answers, strict=True):
+        for place, expected in enumerate(model(**frame)):
+            shape, values = answer[f"output_{place}"]
+            np.testing.assert_allclose(np.reshape(values, shape), expected.detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("backend", ["ONNX", "LITERT"])  # LiteRT's file takes int32 ids.
 @pytest.mark.parametrize("batch_size", [None, 1, 7])
-def test_named_tensors_frame_after_frame(tagger, drive, batch_size):
+def test_named_tensors_frame_after_frame(tagger, drive, batch_size, backend):
     (model, bundle), rows = tagger, batch_size or 2
     inputs = [{"weights": torch.rand(rows, 5), "ids": torch.randint(50, (rows, 5))} for _ in "abc"]
-    frames = [{name: x.flatten().tolist() for name, x in frame.items()} for frame in inputs]
-    for frame, answer in zip(inputs, drive("predict", bundle, batch_size, *frames), strict=True):
-        for name, expected in zip(("output_0", "output_1"), model(**frame), strict=True):
-            shape, values = answer[name]
-            np.testing.assert_allclose(np.reshape(values, shape), expected.detach(), rtol=1e-6)
+    check_frames(drive, bundle, model, inputs, batch_size, backend)
 
 
-def test_a_file_that_takes_narrower_types_than_the_model(tagger, drive, tmp_path):
-    """As LiteRT's files do. Here it is the manifest that is made wider."""
-    model, original = tagger
-    bundle = shutil.copytree(original, tmp_path / "net")
-    manifest = json.loads((bundle / "manifest.json").read_text())
-    manifest["inputs"][1]["dtype"] = manifest["outputs"][0]["dtype"] = "float64"
-    (bundle / "manifest.json").write_text(json.dumps(manifest))
-    frames = [{"ids": [3] * 5, "weights": [weight] * 5} for weight in (1, 2)]
-    for frame, answer in zip(frames, drive("predict", bundle, 1, *frames), strict=True):
-        expected = model.table.weight[3].repeat(5).detach() * frame["weights"][0]
-        np.testing.assert_allclose(answer["output_0"][1], expected, rtol=1e-6)
+class Unsorted(torch.nn.Module):
+    """Tensors of one shape, whose names sort in another order than they are listed in."""
+
+    def forward(self, z, a, m):
+        return [z * 2 - a + m * step for step in range(2, 14)]
+
+
+@pytest.mark.parametrize("backend", ["LITERT", "LITERT_GPU"])
+def test_tensors_are_not_mixed_up(drive, tmp_path, backend):
+    inputs = [{name: torch.rand(1, 4) for name in "zam"} for _ in range(2)]
+    example = tuple(inputs[0].values())
+    pocketrank.export(Unsorted(), example, tmp_path / "net", ["litert"], tune=False)
+    check_frames(drive, tmp_path / "net", Unsorted(), inputs, None, backend)
+
+
+def test_the_apps_race_on_litert(bundle, drive, command, tmp_path):
+    (tmp_path / "race.json").write_text(json.dumps(drive("race", bundle.path, backend="LITERT")))
+    (entry,) = command("bench", tmp_path / "race.json", "--json").comparisons
+    assert (entry["format"], entry["runtime_version"]) == ("litert", "2.3.0") and entry["speedup"]
 
 
 def test_misuse_is_explained(tagger, onnx_bundle, drive):

@@ -8,6 +8,7 @@ import onnx.parser
 import pytest
 
 from pocketbench.android.process import MAIN_CLASS
+from pocketbench.formats import FORMATS
 from pocketbench.protocol import (
     JOB_FILE,
     MARKER_FILE,
@@ -107,6 +108,28 @@ def test_a_bad_model_costs_only_itself(run, task, tmp_path):
     assert all(model.error and not model.rounds_us for model in bad)
     assert "abacus" in bad[2].error
     assert good.error is None and np.shape(good.rounds_us) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "accelerator"),
+    [("litert", None), ("litert", "gpu"), ("onnx", None), ("onnx", "xnnpack")],
+)
+def test_the_kotlin_runner_on_its_own_android_libraries(
+    runner_build, with_android_libraries, bundle, tmp_path, name, accelerator
+):
+    (port,), (output,) = bundle.manifest.inputs, bundle.manifest.outputs
+    inputs = [TensorFile.write(port.read(bundle.path), tmp_path, "input.bin")]
+    task = ModelTask(format=name, path=str(bundle.file(name)), accelerator=accelerator)
+    job = Job(models=[task.model_copy(update={"input_sets": [inputs]}), task], rounds=2)
+    # By this property, ONNX Runtime's classes know to load their library as on a phone.
+    java = [*runner_build.java(), "-Djava.vendor=The Android Project"]
+    command = ["unshare", "--net", *java, MAIN_CLASS, write(job, tmp_path)]
+    subprocess.run(command, check=True, timeout=300, env=with_android_libraries)
+    result = result_of(job, tmp_path)
+    assert [(model.error, len(model.rounds_us)) for model in result.models] == [(None, 2)] * 2
+    assert result.runtime_versions == {name: FORMATS[name].runtime_version()}
+    found = result.models[0].output_sets[0][0].read(tmp_path)
+    np.testing.assert_allclose(found, output.read(bundle.path), atol=1e-5, strict=True)
 
 
 def test_a_runtime_that_does_not_start_gives_its_cause(kotlin_runner, task, tmp_path):

@@ -19,6 +19,7 @@ import org.json.JSONArray
 import org.json.JSONObject
 
 private const val FRAMES = 200
+private val BACKEND = Backend.valueOf(checkNotNull(System.getProperty("backend")))
 
 /** From a file of big-endian integers: the width, the height, then the pixels. */
 private class Photo(path: String) : PixelRows {
@@ -37,13 +38,13 @@ private fun preprocess(bundle: ModelBundle, photos: List<Photo>) = with(checkNot
 
 /** `trial` holds one file for each output, named by its place. */
 private fun trialError(bundle: ModelBundle, trial: File): Double {
-    val expected = bundle.modelFile(Backend.ONNX).referenceOutputs()
+    val expected = bundle.modelFile(BACKEND).referenceOutputs()
     return relativeError(expected.mapIndexed { place, it -> Tensor.read(File(trial, "$place"), it.values.spec) }, expected)
 }
 
 /** Each frame is a JSON object with every input's values. */
 private fun predict(bundle: ModelBundle, batchSize: Int?, frames: List<String>) =
-    bundle.loadModel(batchSize = batchSize).use { model ->
+    bundle.loadModel(BACKEND, batchSize = batchSize).use { model ->
         frames.map(::JSONObject).map { frame ->
             for (name in frame.keys()) model.input(name).fill(frame.getJSONArray(name)::getDouble)
             model.run()
@@ -57,7 +58,7 @@ private fun allocatedBytes(): Long {
     return Class.forName("com.sun.management.ThreadMXBean").getMethod("getCurrentThreadAllocatedBytes").invoke(threads) as Long
 }
 
-private fun bytesPerFrame(bundle: ModelBundle, photo: Photo) = bundle.loadClassifier(Backend.ONNX).use { classifier ->
+private fun bytesPerFrame(bundle: ModelBundle, photo: Photo) = bundle.loadClassifier(BACKEND).use { classifier ->
     classifier.classify(photo.width, photo.height, rows = photo)
     val before = allocatedBytes()
     repeat(FRAMES) { classifier.classify(photo.width, photo.height, rows = photo) }
@@ -70,7 +71,7 @@ private fun answer(command: String, path: String, words: List<String>): Any {
     return when (command) {
         "inputs" -> pteInputSpecs(File(path)).map { listOf(it.shape, it.dtype.numpyName) }
         "preprocess" -> preprocess(bundle, photos)
-        "classify" -> bundle.loadClassifier(Backend.ONNX).use { classifier ->
+        "classify" -> bundle.loadClassifier(BACKEND).use { classifier ->
             photos.map { classifier.classify(it.width, it.height, rows = it).map { (label, p) -> listOf(label, p) } }
         }
         "errors" -> File(path, "trials").listFiles().orEmpty().sorted().map { "${trialError(bundle, it)}" }
@@ -79,10 +80,14 @@ private fun answer(command: String, path: String, words: List<String>): Any {
             "$backend" to (bundle.obstacle(backend) ?: listOfNotNull(bundle.modelFile(backend), bundle.baselineFile(backend)).map { it.path })
         }
         "allocation" -> bytesPerFrame(bundle, photos[0])
-        "closed" -> bundle.loadModel().apply { close() }.apply { close() }.run()
-        else -> JSONObject(sharedRaces(bundle, DeviceState("a JVM", true, false), listOf(race(bundle, Backend.ONNX))))
+        "closed" -> bundle.loadModel(BACKEND).apply { close() }.apply { close() }.run()
+        else -> JSONObject(sharedRaces(bundle, DeviceState("a JVM", true, false), listOf(race(bundle, BACKEND))))
     }
 }
 
-fun main(arguments: Array<String>) =
-    println(JSONArray(listOf(runCatching { answer(arguments[0], arguments[1], arguments.drop(2)) }.getOrElse { it.explain() })))
+/** The answer goes to a file, since the runtimes print. */
+fun main(arguments: Array<String>) {
+    val (target, command, path) = arguments
+    val answer = runCatching { answer(command, path, arguments.drop(3)) }.getOrElse { it.explain() }
+    File(target).writeText("${JSONArray(listOf(answer))}")
+}
