@@ -119,7 +119,7 @@ def main() -> None:
         rows = [Row(format=backend.name, variant="dense", precision="fp32")]
         rows += [Row(format=backend.name, variant="factorized", precision="fp32") for _ in range(2)]
         time_rows(list(zip(rows, paths, strict=True)), bench)
-        outputs = file_outputs(backend.name, paths, data.chunks(128))
+        outputs = file_outputs(paths, data.chunks(128))
     costs = ["", f"{report.seconds:.0f} s with export and report", f"{seconds:.0f} s to decompose"]
     for label, row, output, cost in zip(
         ("dense", "pocketrank", "TensorLy"), rows, outputs, costs, strict=True

@@ -50,7 +50,7 @@ class Rival:
 
 
 @torch.no_grad()
-def main(photos: Path, steps: int = 100, rates: str = "1e-4,5e-4,2.5e-3") -> None:
+def main(photos: Path, steps: int = 100, rates: str = "4e-6,2e-5,1e-4") -> None:
     model = load_source("timm:resnet18.a1_in1k").model.eval()
     data = read_data(photos, model, (torch.zeros(1, 3, SIDE, SIDE),), most=FITTED + SET_ASIDE)
     (images,) = data.sample(FITTED + SET_ASIDE)

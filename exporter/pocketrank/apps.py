@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pocketbench.errors import PocketError
+from pocketbench.formats import formats_for
 from pocketbench.manifest import MANIFEST_FILE, Manifest, read_manifest
 from pocketbench.templates import copy_template, keep_android_runtimes
 from pocketrank.bundle.folder import is_vacant, staged
@@ -16,19 +17,16 @@ MAX_BYTES = 2 * 10**9
 
 @dataclass(frozen=True)
 class Platform:
-    formats: tuple[str, ...]
     bundle_folder: str
     next_step: str
 
 
 PLATFORMS = {
     "android": Platform(
-        ("executorch", "litert", "onnx"),
         "app/src/main/assets/bundle",
         "Open it in Android Studio and run `app`, or run `gradle :app:installRelease` in it.",
     ),
     "ios": Platform(
-        ("coreml",),
         "ModelBundle",
         "Open PocketrankDemo.xcodeproj in Xcode 16 or later, choose your signing team, and run.",
     ),
@@ -36,7 +34,7 @@ PLATFORMS = {
 
 
 def _chosen_formats(platform_name: str, manifest: Manifest, to: str | None) -> list[str]:
-    runnable = PLATFORMS[platform_name].formats
+    runnable = formats_for(platform_name)
     if to is None:
         if held := list(filter(manifest.file, runnable)):
             return held

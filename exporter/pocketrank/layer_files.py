@@ -5,8 +5,8 @@ from threading import Lock
 
 from pocketbench.manifest import LayerRecord
 from pocketbench.measure import LayerFiles
+from pocketrank.backends import select_backends
 from pocketrank.backends.processes import in_process, new_log
-from pocketrank.backends.selection import select_backends
 from pocketrank.plan.ops import ops_from_json
 
 MAX_DENSE_BYTES = 256 * 2**20

@@ -14,10 +14,11 @@ from pocketbench.errors import PocketError
 from pocketbench.formats import FORMATS
 from pocketbench.jobs import interleaved_job
 from pocketbench.measure import LayerWriter, Trial
+from pocketbench.progress import Progress
 from pocketbench.protocol import Runner
 from pocketbench.races import read_races
 from pocketbench.results import Comparison, Results
-from pocketbench.runners import Devices, Progress, Target, find_targets
+from pocketbench.runners import Devices, Machine, find_machines
 from pocketbench.scratch import temporary_folder
 from pocketbench.subjects import Subject, subjects_in
 
@@ -81,7 +82,7 @@ def _cause(error: Exception) -> str:
 
 
 def _compare_on(
-    target: Target, subjects: Sequence[Subject], threads: int, extras: Extras, say: Progress
+    machine: Machine, subjects: Sequence[Subject], threads: int, extras: Extras, say: Progress
 ) -> list[Comparison]:
     """Any failure is recorded, not raised: it must not cost other results."""
     entries = [
@@ -89,8 +90,8 @@ def _compare_on(
             name=subject.name,
             location=subject.location,
             format=subject.format,
-            device=target.name,
-            serial=target.serial,
+            device=machine.name,
+            serial=machine.serial,
             threads=threads,
             accelerator=extras.accelerator,
         )
@@ -98,7 +99,7 @@ def _compare_on(
     ]
     with ExitStack() as stack:
         try:
-            runner = stack.enter_context(target.open(say))
+            runner = stack.enter_context(machine.open(say))
         except Exception as error:
             return [entry.model_copy(update={"failure": _cause(error)}) for entry in entries]
         for entry, subject in zip(entries, subjects, strict=True):
@@ -112,28 +113,28 @@ def _compare_on(
 
 
 def _compare_everywhere(
-    targets: Sequence[Target],
+    machines: Sequence[Machine],
     subjects: Sequence[Subject],
     threads: int,
     extras: Extras,
     progress: Progress,
 ) -> list[Comparison]:
-    if len(targets) == 1:
-        return _compare_on(targets[0], subjects, threads, extras, progress)
+    if len(machines) == 1:
+        return _compare_on(machines[0], subjects, threads, extras, progress)
     abandoned = Event()
 
-    def compare(target: Target) -> list[Comparison]:
+    def compare(machine: Machine) -> list[Comparison]:
         def say(step: str) -> None:
             if abandoned.is_set():
                 raise PocketError("Interrupted.")
-            progress(f"{target.serial}: {step}")
+            progress(f"{machine.serial}: {step}")
 
-        return _compare_on(target, subjects, threads, extras, say)
+        return _compare_on(machine, subjects, threads, extras, say)
 
     # Its threads are daemons, so Ctrl-C does not wait for the slowest phone.
-    with ThreadPool(len(targets)) as pool:
+    with ThreadPool(len(machines)) as pool:
         try:
-            return [entry for entries in pool.map(compare, targets, 1) for entry in entries]
+            return [entry for entries in pool.map(compare, machines, 1) for entry in entries]
         finally:
             abandoned.set()
 
@@ -153,8 +154,8 @@ def benchmark(
     comparisons = [entry for path in shared for entry in read_races(path)]
     subjects = subjects_in((path for path in given if path not in shared), extras.accelerator)
     if subjects:
-        targets = find_targets(device, extras.phone)
-        comparisons += _compare_everywhere(targets, subjects, threads, extras, progress)
+        machines = find_machines(device, extras.phone)
+        comparisons += _compare_everywhere(machines, subjects, threads, extras, progress)
     return Results(comparisons=comparisons)
 
 

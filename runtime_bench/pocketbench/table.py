@@ -1,6 +1,7 @@
 """Benchmark results for the terminal."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from itertools import groupby
 from operator import attrgetter
 
@@ -35,13 +36,18 @@ def speedup_text(speedup: Speedup) -> str:
     return f"{'faster than' if speedup.low > 1 else 'no different from'} dense, {interval}"
 
 
-def plain_table(title: str, left: list[str], right: list[str]) -> Table:
+def plain_table(
+    title: str, left: list[str], right: list[str], rows: Iterable[Iterable[str]]
+) -> Table:
+    """Cells are text, and never markup."""
     table = Table(title=Text(title), title_justify="left", box=box.SIMPLE_HEAD)
     table.pad_edge, table.show_edge, table.padding = False, False, (0, 1, 0, 0)
     for name in left:
         table.add_column(name, overflow="fold")
     for name in right:
         table.add_column(name, justify="right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
     return table
 
 
@@ -99,33 +105,30 @@ def remarks(entries: list[Comparison]) -> list[str]:
 
 
 def _layer_table(entry: Comparison) -> Table:
-    table = plain_table(
-        f"Each layer alone in {runtime_title(entry)}, fp32",
-        ["layer"],
-        ["dense", "lowered", "speed-up (95% interval)"],
-    )
+    rows = []
     for layer in entry.layers:
         times = [
             duration_text(time) if time else "-" for time in (layer.dense_us, layer.lowered_us)
         ]
         gain = layer.speedup
         verdict = f"{gain.ratio:.2f}x ({gain.low:.2f} to {gain.high:.2f})" if gain else layer.note
-        table.add_row(Text(layer.name), *times, Text(verdict or ""))
-    return table
+        rows.append([layer.name, *times, verdict or ""])
+    title = f"Each layer alone in {runtime_title(entry)}, fp32"
+    return plain_table(title, ["layer"], ["dense", "lowered", "speed-up (95% interval)"], rows)
 
 
 def print_results(results: Results, console: Console) -> None:
     for _, group in groupby(results.comparisons, attrgetter("title", "device", "serial")):
         entries = list(group)
         title = heading(entries)
-        table = plain_table(
-            title, ["runtime"], ["load", "first run", "median", "p90", "p99", "memory", "file"]
-        )
-        for entry in entries:
-            for label, times in ((runtime_title(entry), entry.model), ("  dense", entry.dense)):
-                if times:
-                    table.add_row(Text(label), *_cells(times))
-        top = table if table.rows else Text(title)
+        rows = [
+            [label, *_cells(times)]
+            for entry in entries
+            for label, times in ((runtime_title(entry), entry.model), ("  dense", entry.dense))
+            if times
+        ]
+        columns = ["load", "first run", "median", "p90", "p99", "memory", "file"]
+        top = plain_table(title, ["runtime"], columns, rows) if rows else Text(title)
         console.print(top, Text(""), *map(Text, remarks(entries)), Text(""), sep="\n")
         for entry in entries:
             if entry.layers:

@@ -1,7 +1,7 @@
 """`pocketrank.export`: a model in, a verified bundle out."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import wait
 from dataclasses import dataclass
 from functools import partial
@@ -13,18 +13,17 @@ from torch import nn
 
 from pocketbench.errors import PocketError
 from pocketbench.manifest import MANIFEST_FILE, Failure, ImageClassifier, Manifest, ModelFile, Role
+from pocketbench.progress import Progress
 from pocketbench.runners import open_runner
-from pocketrank.backends import processes
-from pocketrank.backends.base import Backend, Target
-from pocketrank.backends.selection import select_backends
+from pocketrank.backends import processes, select_backends
+from pocketrank.backends.base import Target
 from pocketrank.bundle.baseline import dense_baseline, unpruned
 from pocketrank.bundle.drafts import FileOrder, model_path
 from pocketrank.bundle.folder import staged
 from pocketrank.bundle.privacy import without_local_paths
 from pocketrank.bundle.records import layer_records, record_pruning, write_inputs, write_outputs
 from pocketrank.bundle.schedule import make_files
-from pocketrank.capture.program import Program, capture
-from pocketrank.capture.regions import Layer
+from pocketrank.capture.program import capture
 from pocketrank.data.dataset import Batch
 from pocketrank.data.options import Column, ReadOptions, TextColumns
 from pocketrank.data.reader import Data
@@ -37,12 +36,10 @@ from pocketrank.plan.search import Preference
 from pocketrank.quantize.samples import MOST_SAMPLES, require_samples
 from pocketrank.quantize.schemes import SCHEMES, Precision
 from pocketrank.tasks import output_tasks
-from pocketrank.tune.choose import Choice, choose_plans, dense_plans
+from pocketrank.tune.choose import choose_plans, dense_plans
 from pocketrank.tune.timer import Timer
 from pocketrank.verify.cases import REAL_CASES, make_cases
 from pocketrank.version import __version__
-
-Progress = Callable[[str], object]
 
 
 @dataclass(frozen=True)
@@ -73,23 +70,6 @@ class PartialExport(PocketError):
 def require_choice(name: str, value: str, choices: Any) -> None:
     if value not in get_args(choices):
         raise PocketError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}.")
-
-
-def _plan(
-    program: Program,
-    backends: list[Backend],
-    prefer: Preference,
-    timer_for: Callable[[Backend], Timer | None],
-    progress: Progress,
-) -> tuple[dict[str, dict[Layer, Choice]], list[Failure]]:
-    choices, failures = {}, []
-    for backend in backends:
-        try:
-            timer = timer_for(backend)
-            choices[backend.name] = choose_plans(program, backend.costs, prefer, timer, progress)
-        except PocketError as error:
-            failures.append(Failure(format=backend.name, role="model", reason=str(error)))
-    return choices, failures
 
 
 def _write_manifest(manifest: Manifest, bundle: Path) -> None:
@@ -161,14 +141,15 @@ def export(
 
         progress("Loading the converters")
         wait(warming)  # Nothing else may run while candidates are timed.
+        choices, failures = {}, []
         with open_runner(device, progress=progress) as runner:
-
-            def timer_for(backend: Backend) -> Timer | None:
-                return (
-                    Timer(backend, runner, log) if tune and runner.supports(backend.name) else None
-                )
-
-            choices, failures = _plan(program, backends, prefer, timer_for, progress)
+            for backend in backends:
+                name, costs = backend.name, backend.costs
+                timer = Timer(backend, runner, log) if tune and runner.supports(name) else None
+                try:
+                    choices[name] = choose_plans(program, costs, prefer, timer, progress)
+                except PocketError as error:
+                    failures.append(Failure(format=name, role="model", reason=str(error)))
 
         order = partial(
             FileOrder, interface=interface, samples=samples, max_drop=max_drop, task=task

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from rich.filesize import decimal as size_text
-from rich.text import Text
 
 from pocketbench.formats import FORMATS
 from pocketbench.table import duration_text, plain_table
@@ -31,19 +30,11 @@ def _cells(row: Row) -> dict[str, str]:
     }
 
 
-def _print_table(title: str, left: list[str], right: list[str], rows: list[list[str]]) -> None:
-    table = plain_table(title, left, right)
-    for row in rows:
-        table.add_row(*map(Text, row))
-    console().print(table)
-
-
 def _print_rows(title: str, rows: Sequence[Row]) -> None:
     cells = [_cells(row) for row in rows]
     headers = [header for header in cells[0] if any(line[header] for line in cells)]
-    _print_table(
-        title, headers[:1], headers[1:], [[line[header] for header in headers] for line in cells]
-    )
+    lines = ([line[header] for header in headers] for line in cells)
+    console().print(plain_table(title, headers[:1], headers[1:], lines))
     for row in rows:
         if row.failure:
             say(f"{row.title}: {row.failure}", style="red")
@@ -51,15 +42,11 @@ def _print_rows(title: str, rows: Sequence[Row]) -> None:
 
 def print_report(report: Report) -> None:
     layers = [
-        [
-            layer.name,
-            f"{layer.method}, rank {layer.rank}",
-            f"{layer.weights / layer.dense_weights:.0%}",
-        ]
-        for layer in report.layers
-        if layer.rank
+        [one.name, f"{one.method}, rank {one.rank}", f"{one.weights / one.dense_weights:.0%}"]
+        for one in report.layers
+        if one.rank
     ]
-    _print_table("", ["layer", "form"], ["weights kept"], layers)
+    console().print(plain_table("", ["layer", "form"], ["weights kept"], layers))
     for reason in dict.fromkeys(layer.reason for layer in report.layers if layer.reason):
         names = ", ".join(layer.name for layer in report.layers if layer.reason == reason)
         say(f"Dense because {reason}: {names}")

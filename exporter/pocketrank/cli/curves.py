@@ -33,15 +33,14 @@ def show_curves(
     title = f"{layer}: error of its {'output on the calibration data' if calibration else 'weight'}"
     if as_json:
         points = [
-            {**choice._asdict(), "weight_share": share, "error": error}
-            for choice, (share, error) in curves.items()
+            {**form._asdict(), "weight_share": share, "error": error}
+            for form, (share, error) in curves.items()
         ]
         print(json.dumps({"layer": layer, "points": points}, indent=1))
     else:
-        table = plain_table(title, ["method"], ["rank", "weights kept", "relative error"])
-        for choice, (share, error) in curves.items():
-            table.add_row(choice.method, str(choice.rank), f"{share:.1%}", f"{error:.3f}")
-        console().print(table)
+        rows = ([f.method, str(f.rank), f"{s:.1%}", f"{e:.3f}"] for f, (s, e) in curves.items())
+        columns = ["rank", "weights kept", "relative error"]
+        console().print(plain_table(title, ["method"], columns, rows))
     if plot:
         plot_curves(curves, title, plot)
         say(f"Wrote {plot}", to_stderr=as_json)

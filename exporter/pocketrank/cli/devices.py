@@ -3,7 +3,6 @@
 import json
 from typing import TYPE_CHECKING, Annotated
 
-from rich.text import Text
 from typer import Option
 
 from pocketrank.cli import options
@@ -53,12 +52,8 @@ def devices(adb_server: AdbServer = None, as_json: options.Json = False) -> None
     if not phones:
         say(NO_PHONE)
         return
-    table = plain_table(
-        "Phones", ["serial", "model", "SoC", "ABI", "Android", "cores"], ["battery", "temperature"]
-    )
-    for phone in phones:
-        table.add_row(*map(Text, _cells(phone)))
-    console().print(table)
+    left = ["serial", "model", "SoC", "ABI", "Android", "cores"]
+    console().print(plain_table("Phones", left, ["battery", "temperature"], map(_cells, phones)))
     for phone in phones:
         if phone.other_serials:
             say(f"{phone.serial} is also listed as {', '.join(phone.other_serials)}.")

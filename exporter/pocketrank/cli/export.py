@@ -34,8 +34,7 @@ def export(
     device: options.TuningDevice = None,
 ) -> None:
     """Lower, convert and verify a model, and write a bundle."""
-    from pocketrank.backends import processes
-    from pocketrank.backends.selection import select_backends
+    from pocketrank.backends import processes, select_backends
 
     # The converters load while this process imports torch and the model.
     processes.warm_up(select_backends(to)[0], processes.new_log())

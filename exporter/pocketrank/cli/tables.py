@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from rich.filesize import decimal as size_text
-from rich.text import Text
 
 from pocketbench.formats import FORMATS
 from pocketbench.manifest import LayerRecord, Manifest
@@ -20,6 +19,16 @@ def _count(number: int) -> str:
     return size_text(number, separator="").removesuffix("B").replace(" bytes", "")
 
 
+def _plan_cells(layer: LayerRecord, name: str) -> list[str]:
+    plan = layer.plans[name]
+    padding = f", ranks {','.join(map(str, plan.padded_ranks))}"
+    is_padded = plan.padded_ranks != layer.ranks and plan.summary != "dense"
+    dense_time = "~" * (not plan.dense_was_timed) + duration_text(plan.dense_microseconds)
+    times = [duration_text(plan.microseconds), dense_time] if plan.tuned_on else ["-", "-"]
+    counts = map(_count, (plan.weights, plan.flops))
+    return [f"  {FORMATS[name].title}", plan.summary + padding * is_padded, *counts, *times]
+
+
 def print_layers(layers: Sequence[LayerRecord], steps: bool = False) -> None:
     if not layers:
         say("No factorized layer was found.")
@@ -27,19 +36,10 @@ def print_layers(layers: Sequence[LayerRecord], steps: bool = False) -> None:
         ranks = f", ranks {','.join(map(str, layer.ranks))}" if layer.ranks else ""
         shapes = f"{_shape(layer.input_shape)} -> {_shape(layer.output_shape)}"
         say(f"{layer.name}: {layer.kind}, {shapes}{ranks}, {layer.weights:,} weights", "bold")
-        table = plain_table("", ["  for", "plan"], ["weights", "FLOPs", "time", "dense time"])
-        for name, plan in layer.plans.items():
-            padding = f", ranks {','.join(map(str, plan.padded_ranks))}"
-            is_padded = plan.padded_ranks != layer.ranks and plan.summary != "dense"
-            dense_time = "~" * (not plan.dense_was_timed) + duration_text(plan.dense_microseconds)
-            table.add_row(
-                f"  {FORMATS[name].title}",
-                plan.summary + padding * is_padded,
-                *map(_count, (plan.weights, plan.flops)),
-                *((duration_text(plan.microseconds), dense_time) if plan.tuned_on else ("-", "-")),
-            )
-        table.add_row("  dense", "", _count(layer.dense_weights), _count(layer.dense_flops))
-        console().print(table)
+        rows = [_plan_cells(layer, name) for name in layer.plans]
+        rows.append(["  dense", "", _count(layer.dense_weights), _count(layer.dense_flops)])
+        columns = ["weights", "FLOPs", "time", "dense time"]
+        console().print(plain_table("", ["  for", "plan"], columns, rows))
         for name, plan in layer.plans.items() if steps else ():
             say("\n    ".join([f"  {FORMATS[name].title}:", *plan.steps]))
         say("")
@@ -59,21 +59,14 @@ def print_slow_layers(layers: Sequence[LayerRecord]) -> None:
 
 
 def print_files(manifest: Manifest) -> None:
-    table = plain_table(
-        f"{manifest.name}: {manifest.precision}, factorized layers: {len(manifest.layers)}",
-        ["file", "check"],
-        ["error", "delegated", "size"],
-    )
+    rows = []
     for file in manifest.files:
-        zipped = file.zipped_bytes
-        table.add_row(
-            Text(file.path),
-            Text(file.status),
-            "-" if file.error is None else f"{file.error:.1e}",
-            "-" if file.delegated_share is None else f"{file.delegated_share:.1%}",
-            size_text(file.bytes) + (f" ({size_text(zipped)} zipped)" if zipped else ""),
-        )
-    console().print(table)
+        zipped = f" ({size_text(file.zipped_bytes)} zipped)" if file.zipped_bytes else ""
+        error = "-" if file.error is None else f"{file.error:.1e}"
+        share = "-" if file.delegated_share is None else f"{file.delegated_share:.1%}"
+        rows.append([file.path, file.status, error, share, size_text(file.bytes) + zipped])
+    title = f"{manifest.name}: {manifest.precision}, factorized layers: {len(manifest.layers)}"
+    console().print(plain_table(title, ["file", "check"], ["error", "delegated", "size"], rows))
     if pruning := manifest.pruning:
         say(
             f"Pruned from {pruning.weights_before:,} weights to {pruning.weights_after:,}, "

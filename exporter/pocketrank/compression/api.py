@@ -17,18 +17,17 @@ from torch.utils._pytree import tree_leaves
 
 from pocketbench.errors import PocketError
 from pocketbench.manifest import ImageClassifier, sha256
+from pocketbench.progress import Progress
 from pocketbench.runners import open_runner
 from pocketbench.scratch import temporary_folder
-from pocketrank.backends import backend_named
+from pocketrank.backends import backend_named, select_backends
 from pocketrank.backends.base import Target
-from pocketrank.backends.selection import select_backends
 from pocketrank.bundle.export import Bundle, PartialExport, export, require_choice
 from pocketrank.bundle.folder import MODULE_FILE, PAGE_FILE, REPORT_FILE, staged
 from pocketrank.compression.calibration import AMPLE_SAMPLES, Calibration, working_copy
 from pocketrank.compression.fit.augment import are_photos
 from pocketrank.compression.goal import Goal
 from pocketrank.compression.pipeline import Compression
-from pocketrank.compression.progress import Say
 from pocketrank.compression.report.build import build_report
 from pocketrank.compression.report.page import write_report
 from pocketrank.compression.report.schema import Report
@@ -45,8 +44,6 @@ from pocketrank.graph.reference import Inputs
 from pocketrank.models.saving import save
 from pocketrank.quantize.samples import LEAST_SAMPLES
 from pocketrank.quantize.schemes import SCHEMES, Precision
-
-MAX_WEIGHTS = 300_000_000
 
 
 def settings_for(
@@ -79,8 +76,7 @@ def _start(
     weights_only: bool,
     settings: Settings,
     scratch: Path,
-    say: Say,
-    shares_weights: bool = False,
+    say: Progress,
 ) -> Compression:
     if (calibration is None) != weights_only:
         raise PocketError(
@@ -95,9 +91,6 @@ def _start(
             "int8 needs real samples, and weights-only fitting has none. Compress in fp32, "
             "fine-tune, then export with --precision int8 and --calibration."
         )
-    if isinstance(model, nn.Module) and sum(p.numel() for p in model.parameters()) > MAX_WEIGHTS:
-        raise PocketError(f"The model has over {MAX_WEIGHTS:,} weights. Compress it in parts.")
-    model = working_copy(model, shares_weights)
     example = Binding.of_model(model, inputs).example
     if calibration is None:
         if example is None or settings.goal.max_drop:
@@ -131,7 +124,7 @@ def _start(
 
 
 @contextmanager
-def _working(progress: Say | None) -> Iterator[tuple[Path, Say]]:
+def _working(progress: Progress | None) -> Iterator[tuple[Path, Progress]]:
     """A scratch folder and a voice. The caller's random state is left as it was."""
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
@@ -159,7 +152,7 @@ def compress(
     weights_only: bool = False,
     distill_seconds: float | None = None,
     device: str | None = None,
-    progress: Say | None = None,
+    progress: Progress | None = None,
 ) -> nn.Module:
     """A factorized copy of `model` that meets one goal, by default a speed-up of 2.
 
@@ -173,6 +166,7 @@ def compress(
     settings = settings_for(goal, target, precision, distill_seconds, device, task)
     options = ReadOptions(labels, text_column, label_column)
     with _working(progress) as (scratch, say):
+        model = working_copy(model)
         run = _start(model, calibration, options, inputs, weights_only, settings, scratch, say)
         compressed = run.run()
         for note in run.notes:
@@ -227,7 +221,7 @@ def compress_to_bundle(
     weights_only: bool = False,
     source: str | None = None,
     image_classifier: ImageClassifier | None = None,
-    progress: Say | None = None,
+    progress: Progress | None = None,
 ) -> Compressed:
     """What `pocketrank compress` does with the model that it has loaded, and so need not copy.
 
@@ -239,17 +233,8 @@ def compress_to_bundle(
     models = [f"model{backend_named(name).format.suffix}" for name in formats]
     planned = [REPORT_FILE, PAGE_FILE, MODULE_FILE, *models]
     with staged(out, planned) as draft, _working(progress) as (scratch, say):
-        run = _start(
-            model,
-            calibration,
-            options,
-            inputs,
-            weights_only,
-            settings,
-            scratch,
-            say,
-            shares_weights=True,
-        )
+        model = working_copy(model, shares_weights=True)
+        run = _start(model, calibration, options, inputs, weights_only, settings, scratch, say)
         example = run.bench.example
         labelled = None if evaluation is None else _evaluation(run, evaluation, example, options)
         compressed = run.run()

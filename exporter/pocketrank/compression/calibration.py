@@ -13,6 +13,7 @@ from pocketrank.graph.reference import first_line, private_copy
 from pocketrank.graph.trace import require_sound
 from pocketrank.models.from_graph import as_layers
 
+MAX_WEIGHTS = 300_000_000
 LEAST_SAMPLES, AMPLE_SAMPLES = 8, 256
 _LEAST_BATCH, _MOST_BATCH, _BATCH_FLOPS = 16, 128, 2e9
 _MOST_SET_ASIDE = 512
@@ -77,6 +78,8 @@ def working_copy(model: nn.Module, shares_weights: bool = False) -> nn.Module:
     """In float32 on the CPU and in eval mode, once its weights are known to be sound."""
     if not isinstance(model, nn.Module):
         raise PocketError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
+    if sum(parameter.numel() for parameter in model.parameters()) > MAX_WEIGHTS:
+        raise PocketError(f"The model has over {MAX_WEIGHTS:,} weights. Compress it in parts.")
     copy = as_layers(private_copy(model, torch.zeros(1), shares_weights).module).eval()
     for name, parameter in copy.named_parameters():
         require_sound(name, parameter, is_parameter=True)

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from torch import nn
 
 from pocketbench.errors import PocketError
+from pocketbench.progress import Progress
 from pocketrank.compression.calibration import Calibration, working_copy
 from pocketrank.compression.fit import weights_only
 from pocketrank.compression.measure.layer_errors import measured_errors
@@ -16,7 +17,6 @@ from pocketrank.compression.measure.sensitivity import measure_sensitivity
 from pocketrank.compression.measure.survey import dense_problems
 from pocketrank.compression.methods import Form
 from pocketrank.compression.model_graph import ModelGraph, public
-from pocketrank.compression.progress import Say
 from pocketrank.data.binding import Binding
 from pocketrank.data.dataset import batches_of
 from pocketrank.data.options import NO_OPTIONS, ReadOptions
@@ -43,7 +43,7 @@ def error_curves(
     calibration: Data | None,
     inputs: Inputs | None,
     options: ReadOptions = NO_OPTIONS,
-    say: Say = lambda _: None,
+    say: Progress = lambda _: None,
 ) -> dict[Form, tuple[float, float]]:
     """Per form, the share of the weights that it keeps and its relative error.
 

@@ -7,7 +7,7 @@ from pocketbench.errors import PocketError
 
 
 class GoalOutOfReach(PocketError):
-    """No form of ranks meets the goal. `best` is the most that one was measured to give."""
+    """No choice of ranks meets the goal. `best` is the most that one was measured to give."""
 
     def __init__(self, message: str, best: float) -> None:
         super().__init__(message)

@@ -9,6 +9,7 @@ import torch
 from torch import fx, nn
 
 from pocketbench.host import host_runner
+from pocketbench.progress import Progress
 from pocketrank.compression.calibration import Calibration
 from pocketrank.compression.checkpoint import Checkpoint, digest_of
 from pocketrank.compression.fit import weights_only
@@ -17,7 +18,7 @@ from pocketrank.compression.fit.in_order import fit_in_order
 from pocketrank.compression.measure.trial_files import TrialFiles
 from pocketrank.compression.methods import Form, Forms
 from pocketrank.compression.model_graph import Layers, ModelGraph
-from pocketrank.compression.progress import Meter, Say
+from pocketrank.compression.progress import Meter
 from pocketrank.compression.search.chooser import Chooser, Settings
 from pocketrank.data.dataset import Batch, batches_of
 from pocketrank.memory import return_memory, tensors_of
@@ -42,7 +43,7 @@ class Compression:
         example: Batch,
         settings: Settings,
         scratch: Path,
-        say: Say,
+        say: Progress,
     ) -> None:
         self.calibration, self.settings, self.say = calibration, settings, say
         self.notes: list[str] = []

@@ -1,14 +1,12 @@
 """Progress as lines of text, which suit a spinner and a log alike."""
 
-from collections.abc import Callable
-
-Say = Callable[[str], object]
+from pocketbench.progress import Progress
 
 
 class Meter:
     """Says how far a long step has come, at every tenth of it."""
 
-    def __init__(self, say: Say, title: str, steps: int = 1) -> None:
+    def __init__(self, say: Progress, title: str, steps: int = 1) -> None:
         self.say, self.title, self.steps, self.done, self.tenths = say, title, steps, 0, 0
         say(title)
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 from functools import partial
-from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
 from pocketrank.graph.ops import op_name
 from pocketrank.graph.weighted import WeightedOp, drop_unread
+from pocketrank.lowering.builder import Builder
 from pocketrank.quantize.recipe import FAINTEST_HALF, LARGEST_HALF, fits_half
 from pocketrank.quantize.sensitive import nearest_stages
 from pocketrank.quantize.simulation import Simulation
@@ -61,31 +61,24 @@ def unsafe_stages(simulation: Simulation) -> list[WeightedOp]:
 def compute_in_fp16(simulation: Simulation, kept: Collection[WeightedOp]) -> GraphModule:
     """A copy of the graph, with casts around each run of operations that may be narrow."""
     region, source = simulation.region(kept), simulation.module
-    graph = torch.fx.Graph(tracer_cls=source.graph._tracer_cls)
-    root, copies, casts = torch.nn.Module(), dict[Node, Node](), dict[Node, Node]()
-
-    def constant(name: str, value: Any) -> Node:
-        if isinstance(value, torch.Tensor):
-            root.register_buffer(name, value)
-        else:
-            root.add_module(name, value)
-        return graph.get_attr(name)
+    builder, copies, casts = Builder(), dict[Node, Node](), dict[Node, Node]()
 
     def seen_by(reader: Node, node: Node) -> Node:
         if node not in simulation.ranges.whole or (reader in region) == (node in region):
             return copies[node]
         if node not in casts and node.op == "get_attr":
-            casts[node] = constant(f"{node.target}_fp16", getattr(source, str(node.target)).half())
+            half = getattr(source, str(node.target)).half()
+            casts[node] = builder.attribute(f"{node.target}_fp16", half)
         elif node not in casts:
             dtype = torch.float32 if node in region else torch.float16
-            casts[node] = graph.call_function(aten.to.dtype, (copies[node], dtype))
+            casts[node] = builder.call(aten.to.dtype, copies[node], dtype)
         return casts[node]
 
     for node in source.graph.nodes:
         if node.op == "get_attr":
-            copies[node] = constant(node.target, getattr(source, node.target))
+            copies[node] = builder.attribute(node.target, getattr(source, node.target))
         else:
-            copies[node] = graph.node_copy(node, partial(seen_by, node))
-    module = GraphModule(root, graph).eval()
+            copies[node] = builder.graph.node_copy(node, partial(seen_by, node))
+    module = GraphModule(builder.root, builder.graph).eval()
     drop_unread(module)
     return module

@@ -20,6 +20,7 @@ from pocketbench.android.options import PhoneOptions
 from pocketbench.android.process import RUNNER_FOLDER, RunnerProcess
 from pocketbench.android.workspace import ROOT, Workspace, hold_workspace
 from pocketbench.errors import PocketError
+from pocketbench.formats import formats_for
 from pocketbench.manifest import sha256
 from pocketbench.progress import Progress
 from pocketbench.protocol import (
@@ -35,7 +36,6 @@ from pocketbench.protocol import (
 from pocketbench.results import EMULATOR_WARNING
 from pocketbench.scratch import temporary_folder
 
-FORMAT_NAMES = ("executorch", "litert", "onnx")
 MIN_API_LEVEL = 28
 MAX_FILE_BYTES = 2**31 - 1
 # Long enough for the governor to raise the clock, and for ART to compile the timing loop.
@@ -89,7 +89,7 @@ class AndroidRunner:
         return self._hardware.name
 
     def supports(self, format_name: str) -> bool:
-        return format_name in FORMAT_NAMES
+        return format_name in formats_for("android")
 
     def _provide_runtimes(self, job: Job) -> None:
         needs = {need for task in job.models for need in (task.format, task.accelerator) if need}

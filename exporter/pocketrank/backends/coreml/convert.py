@@ -22,7 +22,6 @@ patches.apply_patches()
 
 def _separate_outputs(module: Any) -> None:
     """Core ML names values, so an output can be neither an input nor another output."""
-
     output, values = module.graph.output_node(), list[Any]()
     for node in output.args[0]:
         if node.op == "placeholder" or node in values:
@@ -41,7 +40,6 @@ def _program(job: Conversion) -> Any:
 
 
 def _write(job: Conversion) -> None:
-
     def port(name: str, tensor: Any) -> Any:
         return ct.TensorType(name=name, dtype=np.float32 if tensor.is_floating_point() else None)
 
@@ -53,14 +51,10 @@ def _write(job: Conversion) -> None:
         compute_precision=ct.precision.FLOAT32 if job.scheme.is_exact else half,
         skip_model_load=True,
     )
-    if job.sparse:
-        from pocketrank.backends.coreml.sparse import sparsify
+    if job.sparse or job.int8:
+        from pocketrank.backends.coreml import weights
 
-        model = sparsify(model)
-    if job.int8:
-        from pocketrank.backends.coreml.quantize import quantize
-
-        model = quantize(model, job.int8)
+        model = weights.quantize(model, job.int8) if job.int8 else weights.sparsify(model)
     model._mil_program = None  # Or it adds a debugging map for ExecuTorch, which fails on a loop.
     model.save(str(job.path))
 

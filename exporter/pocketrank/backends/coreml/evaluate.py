@@ -12,7 +12,6 @@ from pocketrank.backends.coreml.block import DTYPES, Block
 
 def evaluate(path: Path, input_sets: Sequence[Sequence[Array]]) -> list[list[Array]]:
     """Raises `NotEvaluated` if the program has an op that there is no kernel for."""
-
     spec, weights = load_spec(str(path)), path / "Data/com.apple.CoreML/weights"
     main = Block(load(spec, spec.specificationVersion, str(weights)).functions["main"])
     dtypes = [DTYPES[variable.dtype] for variable in main.outputs]

@@ -38,7 +38,6 @@ def _store(graph: Any, store: Any, name: str, array: Any) -> int:
     The weight cache keeps one copy for each name, across all loaded models, and a file keeps one
     for equal values. Either would make two weights fit in the processor's cache like one.
     """
-
     graph.constant_data.append(xnn.ConstantDataOffset(2**64 - 1, array.nbytes, name))
     store.add_named_data(name, np.roll(array, crc32(name.encode())).tobytes(), 64)
     return len(graph.constant_data) - 1
@@ -108,7 +107,6 @@ class _Writer:
 
 def _quantize(graph: Any, store: Any, mode: Mode) -> None:
     """Rewrites the delegate's graph of an ExecuTorch probe, between float input and output."""
-
     kinds, nodes = xnn.XNNDatatype, list[Any]()
 
     def twin(number: int, kind: Any, parameters: Any, buffer: int = 0) -> int:

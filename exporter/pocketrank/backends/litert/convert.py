@@ -8,8 +8,7 @@ import litert_torch
 from pocketrank.backends.base import Conversion
 from pocketrank.backends.litert.batch import BATCHES, merge_batches
 from pocketrank.backends.litert.gpu_repairs import repair_for_gpu
-from pocketrank.backends.litert.ordering import use_own_topk
-from pocketrank.backends.litert.patches import short_names
+from pocketrank.backends.litert.patches import short_names, use_own_topk
 from pocketrank.graph.batch import with_batch
 from pocketrank.lowering.recurrence import use_loops
 from pocketrank.memory import LARGE_MODEL_BYTES, return_memory

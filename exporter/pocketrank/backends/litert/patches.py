@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -11,8 +12,12 @@ import jax
 import torch
 from litert_torch.backend import debuginfo
 from litert_torch.backend.lowerings._jax_lowerings.lowerings import lower_by_jax
+from torch import Tensor
+from torch.fx import GraphModule
 
+from pocketrank.graph.replace import replace_ops
 from pocketrank.nn.cells import unrolled
+from pocketrank.spellings.indexing import ORDERINGS
 
 _JAX_MATH = SimpleNamespace(
     linear=lambda x, weight, bias: x @ weight.T + bias,
@@ -49,3 +54,15 @@ def rounding_large_kernels() -> AbstractContextManager[object]:
 
     rounding = partial(_round_as_matrix, module.uniform_quantize)
     return patch.object(module, "uniform_quantize", rounding)
+
+
+def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    import_module("litert_torch.backend.experimental.torch_tfl")
+    values, places = torch.ops.tfl.topk_v2((x if largest else -x).transpose(dim, -1), k)
+    return (values if largest else -values).transpose(dim, -1), places.transpose(dim, -1).long()
+
+
+def use_own_topk(module: GraphModule) -> None:
+    """For `topk` and its kin, the converter writes a sort that no runtime has."""
+    spellings = {name: partial(spelling, topk=_topk) for name, spelling in ORDERINGS.items()}
+    replace_ops(module, {**spellings, "topk": _topk})

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pocketbench.formats import format_of
 from pocketbench.host import host_runner
 from pocketbench.jobs import interleaved_job
 from pocketbench.protocol import Array, ModelTask, Result
@@ -31,13 +32,14 @@ from pocketrank.verify.cases import make_cases
 RACE_ROUNDS = 24
 
 
-def file_outputs(format_name: str, paths: Sequence[Path], chunks: Iterable[Batch]) -> list[Tensor]:
+def file_outputs(paths: Sequence[Path], chunks: Iterable[Batch]) -> list[Tensor]:
     """Each file's first output for every sample, run one sample at a time on this machine."""
     outputs: list[list[Array]] = [[] for _ in paths]
     for chunk in chunks:
         samples = list(zip(*(part.split(1) for part in chunk), strict=True))
         for gathered, path in zip(outputs, paths, strict=True):
-            gathered += [np.atleast_1d(each[0]) for each in run_file(format_name, path, samples)]
+            results = run_file(format_of(path).name, path, samples)
+            gathered += [np.atleast_1d(each[0]) for each in results]
     return [torch.from_numpy(np.concatenate(gathered)) for gathered in outputs]
 
 
@@ -77,12 +79,9 @@ class TrialFiles:
         samples = self.samples if is_fitted else self.samples[:2]
         is_repaired_on_cases = is_fitted and not (scheme.is_exact or scheme.needs_samples)
         cases = make_cases(program, samples, thorough=is_repaired_on_cases)
-        order = FileOrder(
-            replace(self.target, scheme=scheme), "model", program, plans, cases, Interface()
-        )
-        order = replace(
-            order, samples=samples, must_match=False, is_fitted=is_fitted, task=self.task
-        )
+        target = replace(self.target, scheme=scheme)
+        order = FileOrder(target, "model", program, plans, cases, Interface(), samples)
+        order = replace(order, must_match=False, is_fitted=is_fitted, task=self.task)
         folder = self.folder / str(next(self._numbers))
         folder.mkdir()
         return folder / make_file(order, folder, self.log).path
@@ -99,11 +98,12 @@ class TrialFiles:
             self._dense_files[scheme] = self.export(self.dense, scheme)
         return self._dense_files[scheme]
 
-    def race(self, format_name: str, paths: Sequence[Path]) -> Timing:
+    def race(self, paths: Sequence[Path]) -> Timing:
         """Interleaved timings on one thread."""
         with open_runner(self.device) as runner, temporary_folder() as folder:
             sets = [write_input_set(self.example, folder, 0)]
-            tasks = [ModelTask(format=format_name, path=str(p), input_sets=sets) for p in paths]
+            name = format_of(paths[0]).name
+            tasks = [ModelTask(format=name, path=str(path), input_sets=sets) for path in paths]
             result = runner.run(interleaved_job(tasks, 1, RACE_ROUNDS), folder)
             require_ran(result.models)
             return Timing(result, runner.name)

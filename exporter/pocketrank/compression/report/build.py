@@ -1,6 +1,7 @@
 """Measures what a compression cost, on the exported files, and writes the report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 
 from torch import nn
@@ -29,6 +30,7 @@ from pocketrank.compression.report.schema import (
 from pocketrank.data.dataset import Dataset
 from pocketrank.quantize.schemes import FP32, INT8
 
+_ROLES: dict[Variant, Role] = {"dense": "dense", "factorized": "model"}
 _CHUNK = 128
 _LARGE_DISAGREEMENT = 25
 
@@ -54,58 +56,33 @@ def _layers(run: Compression, model: nn.Module) -> list[LayerChoice]:
     return layers
 
 
-def _target_files(
-    run: Compression, model: nn.Module, bundle: Bundle
-) -> list[tuple[Row, Path | None]]:
-    """Dense and factorized, in fp32 and int8, and in the bundle's own precision."""
-    name, bench = run.settings.target.backend.name, run.bench
-    variants: list[Variant] = ["dense", "factorized"]
-    files: list[tuple[Row, Path | None]] = []
-    for variant in variants:
-        for scheme in dict.fromkeys([FP32, bench.target.scheme, INT8]):
-            row, path = Row(format=name, variant=variant, precision=scheme.name), None
-            shipped = bundle.manifest.file(name, "dense" if variant == "dense" else "model")
+def _files(
+    run: Compression, model: nn.Module, bundle: Bundle, name: str
+) -> Iterator[tuple[Row, Path | None]]:
+    """One format's dense and factorized files. The target also gets them in fp32 and int8."""
+    bench, is_target = run.bench, name == run.settings.target.backend.name
+    schemes = [FP32, bench.target.scheme, INT8] if is_target else [bench.target.scheme]
+    for (variant, role), scheme in product(_ROLES.items(), dict.fromkeys(schemes)):
+        row = Row(format=name, variant=variant, precision=scheme.name)
+        if scheme == bench.target.scheme and bundle.manifest.file(name, role):
+            row.in_bundle = True
+            yield row, bundle.file(name, role)
+        elif is_target:
             run.say(f"Preparing {row.title} for the comparison")
             try:
-                if shipped and scheme == bench.target.scheme:
-                    row.in_bundle, path = True, bundle.path / shipped.path
-                elif variant == "dense":
-                    path = bench.dense_file(scheme)
-                else:
-                    path = bench.export(model, scheme)
+                path = bench.dense_file(scheme) if role == "dense" else bench.export(model, scheme)
             except PocketError as error:
                 if scheme.is_exact:
                     raise
-                row.failure = without_local_paths(str(error))
-            files.append((row, path))
-    return files
-
-
-def _other_files(run: Compression, bundle: Bundle) -> list[list[tuple[Row, Path]]]:
-    precision = run.settings.target.scheme.name
-    with open_runner(run.settings.device) as runner:
-        names = [name for name in FORMATS if runner.supports(name)]
-    roles: list[tuple[Variant, Role]] = [("dense", "dense"), ("factorized", "model")]
-    return [
-        [
-            (
-                Row(format=name, variant=variant, precision=precision, in_bundle=True),
-                bundle.file(name, role),
-            )
-            for variant, role in roles
-            if bundle.manifest.file(name, role)
-        ]
-        for name in names
-        if name != run.settings.target.backend.name and bundle.manifest.file(name)
-    ]
+                row.failure, path = without_local_paths(str(error)), None
+            yield row, path
 
 
 def _score(groups: Sequence[Files], data: Dataset, run: Compression) -> None:
     """Against the first file of the first group, which is dense fp32."""
     for group in groups:
-        name = group[0][0].format
-        run.say(f"Running {data.size} samples in {FORMATS[name].title}")
-        outputs = file_outputs(name, [path for _, path in group], data.chunks(_CHUNK))
+        run.say(f"Running {data.size} samples in {FORMATS[group[0][0].format].title}")
+        outputs = file_outputs([path for _, path in group], data.chunks(_CHUNK))
         if group is groups[0]:
             dense_output = outputs[0]
         for (row, _), output in zip(group, outputs, strict=True):
@@ -117,8 +94,10 @@ def build_report(
 ) -> tuple[Report, Results]:
     settings, goal, target = run.settings, run.settings.goal, run.settings.target.backend.name
     run.bench.make_room()
-    attempted = _target_files(run, model, bundle)
-    files, others = [(row, path) for row, path in attempted if path], _other_files(run, bundle)
+    with open_runner(settings.device) as runner:
+        timed = [name for name in FORMATS if runner.supports(name) and bundle.manifest.file(name)]
+    groups = [[*_files(run, model, bundle, name)] for name in dict.fromkeys([target, *timed])]
+    files, *others = ([(row, path) for row, path in group if path] for group in groups)
     run.bench.make_room()
     run.say("Timing the exported files")
     races = [time_rows(group, run.bench) for group in (files, *others)]
@@ -141,7 +120,7 @@ def build_report(
         find_row(rows, target, v, settings.target.scheme.name) for v in ("dense", "factorized")
     )
     if not dense or not ours:
-        raise PocketError(next(row.failure for row, _ in attempted if row.failure))
+        raise PocketError(next(row.failure for row, _ in groups[0] if row.failure))
     if goal.speedup:
         achieved = stats.speedup(rounds[rows.index(ours)], rounds[rows.index(dense)]).ratio
         met, result = achieved >= goal.speedup, f"{achieved:.2f}x faster than {dense.title}"
@@ -170,7 +149,7 @@ def build_report(
         calibration_samples=run.calibration.size if run.calibration else 0,
         compared_on=compared_on,
         seconds=0.0,
-        rows=[row for row, _ in attempted] + [row for group in others for row, _ in group],
+        rows=[row for group in groups for row, _ in group],
         layers=_layers(run, model),
         verdicts=verdicts,
         notes=list(map(without_local_paths, run.notes + comparisons[0].warnings)),

@@ -19,7 +19,7 @@ Files = Sequence[tuple[Row, Path]]
 
 def time_rows(files: Files, bench: TrialFiles) -> Timing:
     """Fill in each row's size and time. All files are of one format, and the first is dense."""
-    race = bench.race(files[0][0].format, [path for _, path in files])
+    race = bench.race([path for _, path in files])
     for (row, path), own in zip(files, race.rounds, strict=True):
         row.bytes, row.median_us = size_on_disk(path), stats.percentile(own, 50)
         if own is not race.rounds[0]:

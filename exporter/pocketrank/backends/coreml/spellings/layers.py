@@ -1,7 +1,7 @@
 """Attention, normalization and other layers."""
 
 from collections.abc import Sequence
-from math import inf, prod
+from math import inf
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from pocketrank.graph.replace import Spelling
 from pocketrank.spellings.attention import attention
+from pocketrank.spellings.norms import group_norm, instance_norm
 
 aten = torch.ops.aten
 Sizes = Sequence[int]
@@ -22,31 +23,10 @@ def _rms_norm(x: Tensor, shape: Sizes, weight: Tensor | None = None, eps: Any = 
     return x if weight is None else x * weight
 
 
-def _instance_norm(
-    x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, uses_input: bool, *rest: Any
-) -> Any:
+def _instance_norm(x: Tensor, *rest: Any) -> Any:
     """coremltools ignores running statistics, and Core ML's op has at most two spatial axes."""
-    _, eps, _ = rest
-    if not uses_input:
-        return functional.batch_norm(x, mean, variance, weight, bias, eps=eps)
-    if x.dim() <= 4:
-        return NotImplemented
-    return functional.instance_norm(x.flatten(3), None, None, weight, bias, eps=eps).reshape(
-        x.shape
-    )
-
-
-def _group_norm(
-    x: Tensor, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
-) -> Tensor:
-    """coremltools adds an axis, which fails at rank 5, and cannot take a dynamic batch."""
-    rows = x.reshape(x.shape[0], groups, prod(x.shape[1:]) // groups)
-    x, ones = (
-        functional.layer_norm(rows, rows.shape[2:], eps=eps).reshape(x.shape),
-        [1] * (x.dim() - 2),
-    )
-    x = x if weight is None else x * weight.reshape(-1, *ones)
-    return x if bias is None else x + bias.reshape(-1, *ones)
+    uses_input = rest[4]
+    return NotImplemented if uses_input and x.dim() <= 4 else instance_norm(x, *rest)
 
 
 def _elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Any:
@@ -99,7 +79,8 @@ SPELLINGS: dict[Any, Spelling] = {
     aten.embedding_bag: _embedding_bag,
     aten.matmul: _matmul,
     aten.elu: _elu,
-    aten.group_norm: _group_norm,
+    # coremltools adds an axis, which fails at rank 5, and cannot take a dynamic batch.
+    aten.group_norm: group_norm,
     aten.instance_norm: _instance_norm,
     aten.rms_norm: _rms_norm,
     aten.scaled_dot_product_attention: attention,

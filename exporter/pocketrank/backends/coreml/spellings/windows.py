@@ -29,18 +29,22 @@ def _batched(op: Callable[..., Any], count: int, spelling: Spelling | None = Non
     return batched
 
 
-def _dilated_max_pool(
-    x: Tensor,
+def _pool_settings(
+    count: int,
     kernel: Sizes,
     stride: Sizes = (),
     padding: Sizes = (0,),
     dilation: Sizes = (1,),
     ceil_mode: bool = False,
-) -> Any:
-    if max(dilation) == 1:
-        return NotImplemented
-    count = x.dim() - 2
+) -> tuple[list[list[int]], bool]:
     settings = [each_axis(one, count) for one in (kernel, stride or kernel, padding, dilation)]
+    return settings, ceil_mode
+
+
+def _dilated_max_pool(x: Tensor, *rest: Any) -> Any:
+    settings, ceil_mode = _pool_settings(x.dim() - 2, *rest)
+    if max(settings[-1]) == 1:
+        return NotImplemented
     for axis, (size, step, pad, gap) in enumerate(zip(*settings, strict=True), 2):
         length = x.shape[axis] + 2 * pad - gap * (size - 1) + (step - 1) * ceil_mode
         end = min(length, x.shape[axis] + pad)
@@ -58,16 +62,9 @@ def _unfold(x: Tensor, kernel: Sizes, dilation: Sizes, padding: Sizes, stride: S
     return patches.reshape(*x.shape[:-3], x.shape[-3] * taps, prod(patches.shape[2:]))
 
 
-def _max_pool_with_places(
-    x: Tensor,
-    kernel: Sizes,
-    stride: Sizes = (),
-    padding: Sizes = (0,),
-    dilation: Sizes = (1,),
-    ceil_mode: bool = False,
-) -> Any:
+def _max_pool_with_places(x: Tensor, *rest: Any) -> Any:
     """The first tap of each window that holds its largest value gives the place."""
-    settings = [each_axis(one, 2) for one in (kernel, stride or kernel, padding, dilation)]
+    settings, ceil_mode = _pool_settings(2, *rest)
     largest, (height, width) = aten.max_pool2d(x, *settings, ceil_mode), x.shape[-2:]
     places = torch.zeros_like(largest, dtype=torch.int64)
     for tap in reversed(list(product(*map(range, settings[0])))):

@@ -1,9 +1,10 @@
-"""int8 weights through coremltools. Ranges for activations would take a Mac to measure."""
+"""Stores weights as int8, or sparsely. Ranges for activations would take a Mac to measure."""
 
 from typing import Any
 
 from coremltools.optimize import coreml as optimize
 
+from pocketrank.backends.sparse import MAX_DENSITY, MIN_ELEMENTS
 from pocketrank.quantize.recipe import Recipe
 
 
@@ -17,3 +18,10 @@ def quantize(model: Any, recipe: Recipe) -> Any:
         if value.rank > 1 and recipe.keeps_float(value.val, tolerance=1e-3):
             config.set_op_name(constant.name, None)
     return optimize.linear_quantize_weights(model, config)
+
+
+def sparsify(model: Any) -> Any:
+    exact_zeros = optimize.OpThresholdPrunerConfig(
+        threshold=1e-30, minimum_sparsity_percentile=1 - MAX_DENSITY, weight_threshold=MIN_ELEMENTS
+    )
+    return optimize.prune_weights(model, optimize.OptimizationConfig(global_config=exact_zeros))
