@@ -114,7 +114,7 @@ def row(name: str, factorized: bool, to: list[str], out: Path, **options: Any) -
     cells = {failure.format: f"fails: {failure.reason}" for failure in manifest.failures}
     for file in manifest.files:
         share = "" if file.delegated_share is None else f", {file.delegated_share:.1%}"
-        cells[file.format] = ("verified" if file.verified else "converted") + share
+        cells[file.format] = file.status.partition(",")[0] + share
     layers = f"{len(manifest.layers)} of {swapped}" if factorized else "dense"
     return (
         f"| {name} | {layers} | {' | '.join(map(cells.get, to))} | {perf_counter() - started:.0f} |"
