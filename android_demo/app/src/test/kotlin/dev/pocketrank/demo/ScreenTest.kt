@@ -3,9 +3,10 @@ package dev.pocketrank.demo
 import android.app.Activity
 import android.content.Intent
 import android.graphics.Bitmap
-import android.graphics.Canvas
 import android.net.Uri
+import android.os.Handler
 import android.os.Looper
+import android.view.PixelCopy
 import android.view.View
 import android.view.ViewGroup
 import android.widget.TextView
@@ -103,7 +104,7 @@ class ScreenTest {
         shadowOf(Looper.getMainLooper()).idleFor(Duration.ofSeconds(1))
         root.jumpDrawablesToCurrentState()
         val bitmap = Bitmap.createBitmap(root.width, root.height, Bitmap.Config.ARGB_8888)
-        root.draw(Canvas(bitmap))
+        PixelCopy.request(activity.window, bitmap, { assertEquals(PixelCopy.SUCCESS, it) }, Handler(Looper.getMainLooper()))
         save(bitmap, name)
         return bitmap.getPixel(1, root.height - 1)
     }
