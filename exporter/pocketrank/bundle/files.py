@@ -1,6 +1,7 @@
 """Makes one model file, and its entry in the manifest."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from pocketbench.manifest import GpuFit, ModelFile, StoredFile, TensorSpec, sha256, size_on_disk
 from pocketrank.backends.base import Contents
 from pocketrank.backends.processes import in_process
-from pocketrank.bundle.drafts import Drafter, FileOrder, Verdict
+from pocketrank.bundle.drafts import Draft, Drafter, FileOrder, Verdict
 from pocketrank.bundle.repair import write_repaired
 from pocketrank.lowering.model import lower_program
 
@@ -52,13 +53,18 @@ def _gpu_fit(contents: Contents, example: list[Tensor]) -> GpuFit | None:
     return contents.gpu
 
 
-def _for_xnnpack(order: FileOrder, draft: Path, bundle: Path, log: Path) -> StoredFile | None:
-    backend, written = order.backend, draft.with_stem("xnnpack")
-    may_need_it = backend.has("xnnpack") and order.target.scheme.weight_bits == 8
-    if not (may_need_it and in_process(log, backend, backend.write_for_xnnpack, draft, written)):
+def _for_xnnpack(
+    drafter: Drafter, draft: Draft, tolerance: float, bundle: Path
+) -> StoredFile | None:
+    """It is left out unless it passes the check that the phone will repeat."""
+    backend, twin = draft.backend, replace(draft, path=draft.path.with_stem("xnnpack"))
+    if not (backend.has("xnnpack") and drafter.order.target.scheme.weight_bits == 8):
         return None
-    path = Path(order.relative_path).with_stem("model.xnnpack")
-    shutil.move(written, final := bundle / path)
+    is_written = in_process(draft.log, backend, backend.write_for_xnnpack, draft.path, twin.path)
+    if not is_written or twin.errors(drafter.cases[:1])[0] > tolerance:
+        return None
+    path = Path(drafter.order.relative_path).with_stem("model.xnnpack")
+    shutil.move(twin.path, final := bundle / path)
     return StoredFile(path=path.as_posix(), sha256=sha256(final), bytes=size_on_disk(final))
 
 
@@ -70,7 +76,8 @@ def make_file(order: FileOrder, bundle: Path, log: Path) -> ModelFile:
         verdict = write_repaired(drafter, lowered)
         final = bundle / order.relative_path
         final.parent.mkdir(exist_ok=True)
-        xnnpack = _for_xnnpack(order, verdict.draft.path, bundle, log)
+        tolerance = max(verdict.tolerance, PHONE_MARGIN * verdict.reference_error)
+        xnnpack = _for_xnnpack(drafter, verdict.draft, tolerance, bundle)
         shutil.move(verdict.draft.path, final)
     contents, reference = verdict.draft.contents, drafter.cases[0]
     return ModelFile(
@@ -84,7 +91,7 @@ def make_file(order: FileOrder, bundle: Path, log: Path) -> ModelFile:
         verified=order.backend.format.runs_on_host,
         status=_status(order, verdict),
         error=verdict.error,
-        tolerance=max(verdict.tolerance, PHONE_MARGIN * verdict.reference_error),
+        tolerance=tolerance,
         checked_on=verdict.checked_on,
         estimated_drop=verdict.estimated_drop,
         delegated_share=contents.delegated_share,
