@@ -134,3 +134,11 @@ def test_the_patched_internals_are_still_in_use():
         written = program(lambda x: step(x=CHANNELS, y=conv(x)), X)  # noqa: B023
         PASS_REGISTRY["common::fuse_conv_scale"](written)
         assert (written.functions["main"].outputs[0].op.op_type == "conv") == is_folded
+
+
+@pytest.mark.parametrize("name", ["mean", "sum", "max", "min"])
+def test_a_transpose_may_come_before_a_reduction_over_all_axes(name):
+    reduce = getattr(mb, f"reduce_{name}")
+    written = program(lambda x: reduce(x=mb.transpose(x=x, perm=[0, 2, 3, 1])), X)
+    PASS_REGISTRY["common::reduce_transposes"](written)
+    assert run(written, X) == pytest.approx(getattr(X, name)(), rel=1e-5)

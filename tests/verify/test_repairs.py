@@ -31,6 +31,7 @@ def delicate(x):
         "remainder": (x.long() % 7).float(),
         "best": x.topk(2).values,
         "resized": F.interpolate(x[None, None], (7, 9), mode="bilinear", antialias=True),
+        "spread": F.conv_transpose2d(x[None, None], torch.ones(1, 1, 1, 1), None, 2, 0, 1),
     }
 
 

@@ -9,7 +9,11 @@ from coremltools.converters.mil import Builder
 from coremltools.converters.mil.frontend.torch import ops, utils
 from coremltools.converters.mil.mil import Var, types
 from coremltools.converters.mil.mil.passes import helper, pass_pipeline
-from coremltools.converters.mil.mil.passes.defs import optimize_conv, optimize_linear
+from coremltools.converters.mil.mil.passes.defs import (
+    optimize_conv,
+    optimize_linear,
+    optimize_repeat_ops,
+)
 from coremltools.converters.mil.mil.passes.defs.cleanup import const_deduplication
 
 WRONG_PASSES = {
@@ -102,6 +106,18 @@ def _take_bytes() -> None:
     utils.TORCH_DTYPE_TO_MIL_DTYPE.update(dict.fromkeys((torch.uint8, torch.int8), types.int32))
 
 
+def _stop_transposes_at_whole_reductions() -> None:
+    """The pass that moves transposes fails at a reduction that names no axes, as `x.mean()`."""
+    mover = optimize_repeat_ops._TransposeOptimization
+    move_past = mover._visit_axis_update_op
+
+    def visit(self: Any, op: Any) -> None:
+        is_whole = op.op_type.startswith("reduce_") and "axes" not in op.inputs
+        (mover._visit_materialize_op if is_whole else move_past)(self, op)
+
+    mover._visit_axis_update_op = visit
+
+
 @cache
 def apply_patches() -> None:
     _drop_wrong_passes()
@@ -109,3 +125,4 @@ def apply_patches() -> None:
     _guard_folding()
     _keep_traced_types()
     _take_bytes()
+    _stop_transposes_at_whole_reductions()
