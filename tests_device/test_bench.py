@@ -13,7 +13,7 @@ import torch
 import pocketrank
 from lab import PYTHON_RUNNER, wait_for
 from pocketbench.android.adb import Link
-from pocketbench.manifest import sha256
+from pocketbench.manifest import GpuFit, sha256
 from pocketbench.runners import open_runner
 from pocketrank.compression.goal import GoalOutOfReach
 
@@ -109,6 +109,15 @@ def test_the_gpus_library_is_pushed_only_for_the_gpu(phone, edited, command):
     assert on_cpu == {"libLiteRt.so", "liblitert_jni.so", "runner.jar"}
     assert pushed("--accelerator", "gpu") - on_cpu == {"libLiteRtClGlAccelerator.so"}
     shutil.rmtree(folder)
+
+
+def test_a_file_that_does_not_suit_the_gpu_is_skipped(phone, bundle, edited, command):
+    unsuited = {"gpu": GpuFit(suits=False, reason="Not for the GPU: it is sparse.")}
+    folder = edited(["litert"], files=[bundle.manifest.file("litert").model_copy(update=unsuited)])
+    reply = command("bench", folder, "--device", "all", "--accelerator", "gpu", "--json")
+    (entry,) = reply.comparisons
+    assert (entry["skipped"], entry["failure"]) == (unsuited["gpu"].reason, None)
+    assert not (phone.root / "state/launches").exists()
 
 
 def test_a_name_never_reaches_a_shell(phone, bundle, tmp_path, command):

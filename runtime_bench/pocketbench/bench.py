@@ -61,7 +61,7 @@ def _fill(
     elif entry.accelerator and ACCELERATOR_FORMATS[entry.accelerator] != subject.format:
         entry.accelerator, entry.skipped = None, f"{title} has no {entry.accelerator} option."
     elif subject.model.obstacle:
-        entry.failure = subject.model.obstacle
+        entry.accelerator, entry.skipped = None, subject.model.obstacle
     else:
         if subject.dense and subject.dense.obstacle:
             entry.warnings.append(f"The dense baseline was left out. {subject.dense.obstacle}")
