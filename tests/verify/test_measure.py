@@ -130,3 +130,22 @@ def test_a_weight_that_is_mostly_not_finite_is_named(bad):
     model[2].weight.data[1:] = bad
     with pytest.raises(pocketrank.PocketError, match=r"2\.weight holds NaN or infinite"):
         pocketrank.lower(model, torch.randn(1, 8))
+
+
+def test_a_small_value_that_noise_spares_by_chance_gets_no_part_of_its_own(monkeypatch):
+    x = torch.randn(1, 1000)
+    x[0, 0] = 1e-4
+
+    def unstable(module, inputs, seed):
+        moves = 1e-4 * torch.randn(1, 1000)
+        moves[0, 0] *= 1e-4 if seed < 2 else 1
+        return [inputs[0] * 2 + moves]
+
+    monkeypatch.setattr("pocketrank.verify.cases.jittered", unstable)
+    assert len(example_case(Function(lambda x: x * 2), x).scales[0].unique()) == 1
+
+
+def test_an_output_whose_terms_cancel_may_differ_by_rounding_alone():
+    case = example_case(Function(lambda x: (x - x.mean()).mean()), torch.randn(4, 20))
+    assert error_with(case, lambda y: y.add_(3e-8)) < 1e-4
+    assert error_with(case, lambda y: y.add_(1e-5)) > 1e-4

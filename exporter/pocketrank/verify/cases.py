@@ -31,7 +31,7 @@ DYNAMIC_BATCHES = (1, 3)
 # Not a usual seed, or the made-up input could be the very noise that a user drew as data.
 _SEED = 48_271
 # Rounding tips a near tie one way or the other, so it takes more runs to find them all.
-_JITTERED_RUNS, _RUNS_WITH_TIES = 2, 10
+_JITTERED_RUNS, _MOST_RUNS = 2, 10
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,12 @@ def _jumps(runs: Sequence[Sequence[Tensor]], outputs: Sequence[Tensor]) -> bool:
     )
 
 
+def _has_tiny_part(scales: Tensor) -> bool:
+    """Among many unstable values, a few runs may leave one or two nearly unmoved by chance."""
+    counts = scales[scales > 0].unique(return_counts=True)[1]
+    return bool(len(counts) > 1 and counts.min() <= 3)
+
+
 def _scaled(case: Case, module: GraphModule, discrete: Sequence[bool], first: Case | None) -> Case:
     runs = [jittered(module, case.inputs, seed) for seed in range(_JITTERED_RUNS)]
     if any([x.shape for x in run] != [x.shape for x in case.outputs] for run in runs):
@@ -67,20 +73,22 @@ def _scaled(case: Case, module: GraphModule, discrete: Sequence[bool], first: Ca
             "The model's outputs change their shapes from one call to the next. Pass any state in "
             "as an input and out as an output, and give each output a fixed size."
         )
-    if _jumps(runs, case.outputs):
-        runs += [jittered(module, case.inputs, seed) for seed in range(len(runs), _RUNS_WITH_TIES)]
     # On an ordinary input, a graph that differs from the model must not pass for an unstable one.
     with torch.no_grad():
         still = case.outputs if case.is_edge else module(*case.inputs)
-    scales = []
-    for place, output in enumerate(case.outputs):
-        moved = [run[place] for run in runs]
+
+    def scales_of(place: int) -> Tensor:
+        output, moved = case.outputs[place], [run[place] for run in runs]
         if discrete[place]:
-            scales.append(discrete_scales(still[place], moved))
-        else:
-            usual = typical((first or case).outputs[place].double())
-            moved = [output + (run - still[place]) for run in moved]
-            scales.append(real_scales(output, moved, usual, case.is_edge))
+            return discrete_scales(still[place], moved)
+        usual = typical((first or case).outputs[place].double())
+        moved = [output + (run - still[place]) for run in moved]
+        return real_scales(output, moved, usual, case.is_edge)
+
+    scales = [*map(scales_of, range(len(case.outputs)))]
+    if _jumps(runs, case.outputs) or any(map(_has_tiny_part, scales)):
+        runs += [jittered(module, case.inputs, seed) for seed in range(len(runs), _MOST_RUNS)]
+        scales = [*map(scales_of, range(len(case.outputs)))]
     return replace(case, scales=scales)
 
 

@@ -81,7 +81,8 @@ def real_scales(
         own = max(typical(sizes[part]), least)
         excused = max(typical(magnitudes[part]) / 2, typical(moves[part]) / _UNSTABLE)
         if not is_edge:
-            excused = min(excused, _MOST_EXCUSED * max(own, usual))
+            # Terms that cancel exactly leave only noise, whose size is no measure.
+            excused = min(excused, max(_MOST_EXCUSED * max(own, usual), _LEAST_SCALE))
         found[part] = max(own, excused)
     scales = torch.full_like(values, NOT_JUDGED)
     scales[judged] = found
