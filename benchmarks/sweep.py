@@ -11,6 +11,7 @@ import copy
 import traceback
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
@@ -82,6 +83,10 @@ def nudged_answers(model: nn.Module, inputs: Inputs, size: float) -> Iterator[li
             return x
         return x * (1 + size * torch.randn_like(x))
 
+    # Nudges miss a tail that fp32 rounds to exactly zero. Some models fix their own types.
+    with suppress(RuntimeError):
+        doubles = (x.double() if x.is_floating_point() else x for x in inputs)
+        yield tree_leaves(copy.deepcopy(model).double()(*doubles))
     twin = copy.deepcopy(model)
     for module in twin.modules():
         module.register_forward_hook(lambda _module, _inputs, output: nudged(output))
