@@ -143,3 +143,9 @@ def test_bench_judges_in_parts_too(tmp_path):
     port.sha256 = pocketbench.manifest.sha256(tmp_path / port.path)
     (tmp_path / "manifest.json").write_text(json.dumps(manifest.model_dump()))
     assert "wrong numbers" in pocketbench.run(tmp_path)["comparisons"][0]["failure"]
+
+
+def test_a_respelling_that_fails_too_does_not_hide_the_cause(tmp_path):
+    model, x = Function(torch.atan), torch.randn(2, 4)
+    with pytest.raises(pocketrank.PocketError, match="cannot keep a dynamic batch through `atan`"):
+        pocketrank.export(model, x, tmp_path, "litert", dynamic_batch=True, **QUICK)

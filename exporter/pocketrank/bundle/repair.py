@@ -25,6 +25,9 @@ from pocketrank.spellings import fallback_for
 from pocketrank.verify.cases import Case, graph_case
 from pocketrank.verify.domains import LARGEST_INT32
 
+# For each operation that has been respelled: the failure that led to it, and where.
+Tried = dict[str, tuple[PocketError, Node]]
+
 # Each step of the search converts part of the model again.
 SEARCH_SECONDS = 300
 _NARROWING = {FP16: fp16.write, INT8: int8.write}
@@ -126,7 +129,7 @@ def _refusal(drafter: Drafter, failure: PocketError, culprit: Node | None) -> Po
 
 
 def _repaired(
-    drafter: Drafter, lowered: GraphModule, failure: PocketError, deadline: float
+    drafter: Drafter, lowered: GraphModule, failure: PocketError, deadline: float, tried: Tried
 ) -> Drafter:
     """A drafter that may do better. If there is none, it raises the refusal."""
     order, title = drafter.order, drafter.order.backend.format.title
@@ -139,8 +142,13 @@ def _repaired(
                 "Keep the numbers below 2**31, for example by taking remainders earlier."
             )
     culprit = _culprit(plain, lowered, failure, deadline)
-    if culprit and fallback_for(culprit) and op_name(culprit) not in order.respelled:
-        return _changed(drafter, respelled={*order.respelled, op_name(culprit)})
+    if culprit and op_name(culprit) in tried:
+        # The other spelling did no better, and its failure says nothing about the user's model.
+        failure, culprit = tried.pop(op_name(culprit))
+        plain = _changed(plain, respelled=set(tried))
+    elif culprit and fallback_for(culprit):
+        tried[op_name(culprit)] = failure, culprit
+        return _changed(drafter, respelled=set(tried))
     if any(order.program.trace.batched) and not _failure(_with_fixed_batch(plain), lowered):
         where = f" through {described(culprit)}" if culprit else " in this model"
         raise PocketError(f"{title} cannot keep a dynamic batch{where}. Export a fixed one.")
@@ -165,10 +173,10 @@ def _write(drafter: Drafter, lowered: GraphModule) -> Verdict:
 
 
 def write_repaired(drafter: Drafter, lowered: GraphModule) -> Verdict:
-    deadline = None
+    deadline, tried = None, Tried()
     while True:
         try:
             return _write(drafter, lowered)
         except PocketError as failure:
             deadline = deadline or monotonic() + SEARCH_SECONDS
-            drafter = _repaired(drafter, lowered, failure, deadline)
+            drafter = _repaired(drafter, lowered, failure, deadline, tried)

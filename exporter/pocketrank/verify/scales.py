@@ -19,6 +19,8 @@ _PART_SPAN = 1 / 16
 _LEAST_SCALE = 0.01
 # On ordinary inputs, a model's own instability excuses at most this many times the tolerance.
 _MOST_EXCUSED = 100
+# Where noise tips values over a threshold, a few runs show only roughly how far they can jump.
+_JUMP_MARGIN = 10
 _KEEPS_KIND = {*RESHAPES, *PERMUTES, "clamp", "slice", "select"}
 
 
@@ -83,6 +85,8 @@ def real_scales(
         if not is_edge:
             # Terms that cancel exactly leave only noise, whose size is no measure.
             excused = min(excused, max(_MOST_EXCUSED * max(own, usual), _LEAST_SCALE))
+        elif excused > _MOST_EXCUSED * own:
+            excused *= _JUMP_MARGIN
         found[part] = max(own, excused)
     scales = torch.full_like(values, NOT_JUDGED)
     scales[judged] = found
