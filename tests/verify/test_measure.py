@@ -149,3 +149,9 @@ def test_an_output_whose_terms_cancel_may_differ_by_rounding_alone():
     case = example_case(Function(lambda x: (x - x.mean()).mean()), torch.randn(4, 20))
     assert error_with(case, lambda y: y.add_(3e-8)) < 1e-4
     assert error_with(case, lambda y: y.add_(1e-5)) > 1e-4
+
+
+@pytest.mark.parametrize("decide", [lambda y: y.argmax(1), lambda y: y[:, 0] > 0])
+def test_a_choice_between_nans_is_not_judged(decide):
+    case = example_case(Function(lambda x: decide(x.log())), torch.tensor([[-1.0, -2], [2, 3]]))
+    assert case.scales[0].tolist() == [0, -1]

@@ -20,6 +20,7 @@ _EXACT = {
 }
 # The order that these give to equal values is each runtime's own.
 _ORDERING = {"topk", "sort", "argsort", "kthvalue", "median"}
+_DECIDING = {*_ORDERING, "argmax", "argmin", "max", "min", "gt", "ge", "lt", "le"}
 # Runtimes compute these to a fixed number of decimals, however small the result is.
 _APPROXIMATED = {"sigmoid", "tanh", "erf", "gelu", "silu", "mish", "softplus", "elu", "selu"}
 _DRAWS = 65_521
@@ -42,6 +43,10 @@ def jittered(module: GraphModule, inputs: Sequence[Tensor], seed: int) -> list[T
     def watch(node: Node, value: Any) -> Any:
         if not isinstance(value, Tensor) or value.dtype != torch.float32 or node.op == "get_attr":
             return value
+        if any(op_name(user) in _DECIDING for user in node.users) and value.isnan().any():
+            # A choice between NaNs is arbitrary, so it goes one way in one run and not in the next.
+            ramp = torch.linspace(1e30, 2e30, value.numel()).view(value.shape)
+            value = torch.where(value.isnan(), ramp * (-1) ** seed, value)
         if any(op_name(user) in _ORDERING for user in node.users):
             return value * factors(value) + 1e-24 * (factors(value) - 1)
         if op_name(node) in _EXACT:
