@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
 
-.PHONY: .venv demo test test-device test-install lint benchmark
+.PHONY: .venv demo test test-slow test-device test-install lint benchmark
 
 demo: .venv/.product
 	$(BIN)/pocketrank demo
 
 test: .venv
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+
+test-slow: .venv
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 test-device: .venv
 	$(BIN)/pytest tests_device

@@ -18,6 +18,8 @@ class Format:
     platform: str = "android"
     # What `bench --accelerator` can choose for it on a phone.
     accelerator: str | None = None
+    # A pattern for the names of its native libraries on Android.
+    android_libraries: str = ""
 
     @property
     def runs_on_host(self) -> bool:
@@ -30,10 +32,30 @@ class Format:
 FORMATS = {
     entry.name: entry
     for entry in (
-        Format("executorch", "ExecuTorch", ".pte", "executorch"),
-        Format("litert", "LiteRT", ".tflite", "ai-edge-litert", accelerator="gpu"),
+        Format(
+            "executorch",
+            "ExecuTorch",
+            ".pte",
+            "executorch",
+            android_libraries=r"libexecutorch|libfbjni|libc\+\+_shared",
+        ),
+        Format(
+            "litert",
+            "LiteRT",
+            ".tflite",
+            "ai-edge-litert",
+            accelerator="gpu",
+            android_libraries="libLiteRt|liblitert",
+        ),
         Format("coreml", "Core ML", ".mlpackage", "coremltools", platform="ios"),
-        Format("onnx", "ONNX Runtime", ".onnx", "onnxruntime", accelerator="xnnpack"),
+        Format(
+            "onnx",
+            "ONNX Runtime",
+            ".onnx",
+            "onnxruntime",
+            accelerator="xnnpack",
+            android_libraries="libonnxruntime",
+        ),
     )
 }
 

@@ -112,6 +112,7 @@ def test_an_int8_bundle_is_scored_in_each_runtime(tmp_path):
         assert row.accuracy is None
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_model():
     model, rows, said = classifier().train(), [clusters(300)], []
     before, state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
@@ -187,6 +188,7 @@ def test_a_pt2_file_traced_for_one_sample_compresses(tmp_path):
     assert torch.equal(pocketrank.load(tmp_path / "model", loaded)(row), result(row))
 
 
+@pytest.mark.slow
 def test_a_text_model_goes_from_a_tsv_file_to_a_bundle(tmp_path):
     transformers = pytest.importorskip("transformers")
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{n}" for n in range(995))]

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 # In a new process, since PyTorch decides once whether gradients survive a fork.
 PROGRAM = """
 import multiprocessing, sys, torch, pocketrank
@@ -22,5 +24,6 @@ sys.exit(child.exitcode != 0)
 """
 
 
+@pytest.mark.slow
 def test_on_threads_and_then_in_a_forked_child():
     subprocess.run([sys.executable, "-c", PROGRAM], check=True)

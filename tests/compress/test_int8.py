@@ -150,6 +150,7 @@ def test_a_model_that_static_ranges_ruin_becomes_dynamic(tmp_path):
     assert_close(run_file("litert", bundle.file("litert"), [images[:1]]), model(images[:1]), 0.05)
 
 
+@pytest.mark.slow
 def test_a_conv_kernel_over_32_mib(tmp_path):
     model, image = nn.Conv2d(512, 352, 7), torch.randn(1, 512, 8, 8)
     images = torch.randn(16, 512, 8, 8)

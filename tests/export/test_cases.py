@@ -235,6 +235,7 @@ def test_fp16_shrinks_the_files_and_keeps_fp32_ports(tmp_path):
         assert {spec.dtype for spec in narrow.inputs + narrow.outputs} == {"float32"}
 
 
+@pytest.mark.slow
 def test_large_activations_run_in_tiles(tmp_path):
     model = nn.Sequential(torchtt_linear((8, 8, 12), (12, 16, 16), 16), nn.ReLU())
     bundle = export_and_check(model, [(336, 8, 8, 12)], tmp_path, RUNNABLE)

@@ -57,6 +57,7 @@ WITH_PYTHON = [p for p in PAGES if blocks(p, "python") and p.name != "architectu
 
 
 @pytest.mark.parametrize("page", WITH_PYTHON, ids=lambda p: p.name)
+@pytest.mark.slow
 def test_python(page, tmp_path):
     rows = torch.randn(64, 1024)
     names = {"pocketrank": pocketrank, "MyNet": my_net, "model": my_net()}
@@ -75,6 +76,7 @@ def test_every_command_line_parses():
         get_command(cli).commands[name].make_context(name, arguments)
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_with_a_small_model_for_the_pretrained_one(tmp_path):
     (tmp_path / "model.py").write_text(MODEL)
     (tmp_path / "photos").mkdir()

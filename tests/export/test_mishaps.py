@@ -58,6 +58,7 @@ def small_disk():
         ({}, small_disk, "Cannot write"),
     ],
 )
+@pytest.mark.slow
 def test_a_failure_is_short_and_keeps_the_old_bundle(folder, options, prepare, message):
     before = snapshot(folder)
     result = subprocess.run(
@@ -79,6 +80,7 @@ def test_a_failure_is_short_and_keeps_the_old_bundle(folder, options, prepare, m
         ("Converting", signal.SIGKILL, -9),
     ],
 )
+@pytest.mark.slow
 def test_a_signal_keeps_the_old_bundle_and_leaves_no_process(folder, step, signal_number, status):
     before = snapshot(folder)
     with psutil.Popen(
@@ -100,6 +102,7 @@ def test_a_signal_keeps_the_old_bundle_and_leaves_no_process(folder, step, signa
     assert not list(folder.glob(".out*"))
 
 
+@pytest.mark.slow
 def test_an_export_leaves_nothing_in_the_temporary_folder(folder, tmp_path):
     (tmp_path / "models.py").write_text(MODELS)
     (scratch := tmp_path / "scratch").mkdir()

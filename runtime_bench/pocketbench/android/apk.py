@@ -13,6 +13,7 @@ from filelock import FileLock
 from pocketbench.android.toolchain import PREBUILT_ADVICE, find_gradle, find_jdk, pinned_gradle
 from pocketbench.cache import cache_folder
 from pocketbench.errors import PocketError
+from pocketbench.formats import FORMATS
 from pocketbench.manifest import sha256
 from pocketbench.progress import Progress
 from pocketbench.scratch import temporary_folder
@@ -24,11 +25,8 @@ BUILD_TIMEOUT_SECONDS = 1800
 CODE = re.compile(r"classes\d*\.dex|pocketrank-runtimes\.properties")
 LIBRARY = re.compile(r"lib/[\w-]+/[\w+.-]+\.so", re.ASCII)
 # The format or accelerator that needs a library. The first match counts; with none, every run does.
-NEEDED_BY = {
-    r"libLiteRt.*Accelerator": "gpu",
-    r"libLiteRt|liblitert": "litert",
-    r"libonnxruntime": "onnx",
-    r"libexecutorch|libfbjni|libc\+\+_shared": "executorch",
+NEEDED_BY = {r"libLiteRt.*Accelerator": "gpu"} | {
+    entry.android_libraries: entry.name for entry in FORMATS.values() if entry.android_libraries
 }
 
 
