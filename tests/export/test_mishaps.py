@@ -92,7 +92,8 @@ def test_a_signal_keeps_the_old_bundle_and_leaves_no_process(folder, step, signa
         next(line for line in process.stderr if line.startswith(step))
         children = process.children(recursive=True)
         process.send_signal(signal_number)
-        assert process.wait(60) == status
+        # After Ctrl-C inside an `exec`, Python ends by that signal, which a shell shows as 130.
+        assert process.wait(60) in (status, -2 if status == 130 else status)
         assert "Traceback" not in process.stderr.read()
     alive = psutil.wait_procs(children, 30)[1]
     assert children and all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
