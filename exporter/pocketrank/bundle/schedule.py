@@ -9,6 +9,7 @@ import psutil
 
 from pocketbench.errors import PocketError
 from pocketbench.manifest import Failure, ModelFile
+from pocketbench.progress import Progress
 from pocketrank.backends import processes
 from pocketrank.bundle.drafts import FileOrder
 from pocketrank.bundle.files import make_file
@@ -46,7 +47,7 @@ def _side_by_side(
 
 
 def make_files(
-    orders: list[FileOrder], draft: Path, log: Path, progress: Callable[[str], object]
+    orders: list[FileOrder], draft: Path, log: Path, progress: Progress
 ) -> list[Outcome]:
     """Orders of one format must be neighbours."""
 

@@ -10,7 +10,7 @@ from pocketbench.errors import PocketError
 from pocketrank.data.dataset import Batch
 from pocketrank.data.images import Preprocess
 from pocketrank.data.labels import ClassNames
-from pocketrank.models.hubs import DEFAULT_TOKENS, TextModel, VisionModel
+from pocketrank.models.hubs import DEFAULT_TOKENS, TextModel, VisionModel, timm_config
 
 
 def _hub_config(model: nn.Module) -> Any:
@@ -27,16 +27,11 @@ def _hub_part(kind: Any, model: nn.Module) -> Any:
     return kind.from_pretrained(name, trust_remote_code=False)
 
 
-def _timm_config(model: nn.Module) -> dict[str, Any] | None:
-    config = getattr(model, "pretrained_cfg", None)
-    return config if isinstance(config, dict) and "input_size" in config else None
-
-
 def class_names(model: nn.Module) -> ClassNames:
     if config := _hub_config(model):
         names = [config.id2label[number] for number in sorted(config.id2label)]
         return [[name, *name.split(", ")] for name in names]
-    if (config := _timm_config(model)) is None:
+    if (config := timm_config(model)) is None:
         return []
     from timm.data import ImageNetInfo, infer_imagenet_subset
 
@@ -49,14 +44,14 @@ def class_names(model: nn.Module) -> ClassNames:
 
 def takes_images(model: nn.Module) -> bool:
     has_own = callable(getattr(model, "preprocess", None))
-    return has_own or isinstance(model, VisionModel) or _timm_config(model) is not None
+    return has_own or isinstance(model, VisionModel) or timm_config(model) is not None
 
 
 def image_preprocessing(model: nn.Module, example: Batch | None) -> Preprocess:
     """The model's own `preprocess` attribute, or what timm or transformers say about it."""
     if callable(own := getattr(model, "preprocess", None)):
         return lambda image: torch.as_tensor(own(image))
-    if config := _timm_config(model):
+    if config := timm_config(model):
         from timm.data import create_transform, resolve_data_config
 
         size = {"input_size": tuple(example[0].shape[-3:])} if example else {}

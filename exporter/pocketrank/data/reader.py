@@ -1,13 +1,14 @@
 """Chooses a reader by what the user gave."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from pocketbench.errors import PocketError
+from pocketbench.progress import Progress
 from pocketrank.data.arrays import read_arrays
 from pocketrank.data.batches import read_batches
 from pocketrank.data.binding import Binding
@@ -43,7 +44,7 @@ def read_data(
     *,
     options: ReadOptions = NO_OPTIONS,
     most: int = MAX_CALIBRATION_SAMPLES,
-    say: Callable[[str], object] = lambda _: None,
+    say: Progress = lambda _: None,
 ) -> Dataset:
     """Labels are read only if `classes`, the model's number of them, is given.
 

@@ -1,8 +1,7 @@
 """The user's real inputs, as `export` verifies and quantizes with them."""
 
-from collections.abc import Callable
-
 from pocketbench.errors import PocketError
+from pocketbench.progress import Progress
 from pocketrank.data.binding import Binding
 from pocketrank.data.dataset import Batch, batches_of
 from pocketrank.data.options import NO_OPTIONS, ReadOptions
@@ -16,7 +15,7 @@ def real_samples(
     *,
     most: int,
     options: ReadOptions = NO_OPTIONS,
-    say: Callable[[str], object] = lambda _: None,
+    say: Progress = lambda _: None,
 ) -> list[Batch]:
     """From one to `most` batches like the example, in a seeded random order, sharing no sample."""
     binding, example = Binding.of_reference(reference), reference.example

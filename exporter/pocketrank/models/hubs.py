@@ -55,10 +55,14 @@ def timm_model(name: str, pretrained: bool) -> nn.Module:
     return model
 
 
+def timm_config(model: nn.Module) -> dict[str, Any] | None:
+    config = getattr(model, "pretrained_cfg", None)
+    return config if isinstance(config, dict) and "input_size" in config else None
+
+
 def timm_classifier(model: nn.Module) -> ImageClassifier | None:
     """For any module that timm built, also after its layers were swapped for factorized ones."""
-    config: Any = getattr(model, "pretrained_cfg", None)
-    if not isinstance(config, dict) or "input_size" not in config:
+    if (config := timm_config(model)) is None:
         return None
     from timm.data import ImageNetInfo, infer_imagenet_subset
 

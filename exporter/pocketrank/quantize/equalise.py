@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from pocketrank.graph.norms import has_folded_norms
-from pocketrank.graph.ops import op_name
+from pocketrank.graph.ops import BATCH_NORMS, op_name
 from pocketrank.graph.passes import needs
 from pocketrank.graph.weighted import WeightedOp, weighted_ops
 from pocketrank.quantize.ranges import Ranges, Span
@@ -22,7 +22,7 @@ from pocketrank.quantize.stages import aten, narrow_nodes, operands
 _SCALE_FREE = {"relu", "leaky_relu", "dropout"}
 _SCALE_FREE_POOLS = {"max_pool2d", "avg_pool2d"}
 # Converters fold these, when their other operand is a constant, into a neighbour's weights.
-_FOLDABLE = {"add", "sub", "mul", "div", "batch_norm", "_native_batch_norm_legit_no_training"}
+_FOLDABLE = {"add", "sub", "mul", "div", *BATCH_NORMS}
 # Rescaling that is not free must shrink the rounding error at least this many times.
 _LEAST_GAIN = 2.0
 _UNEVEN_OUTPUTS = 8.0

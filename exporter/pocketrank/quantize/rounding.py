@@ -84,7 +84,7 @@ def fitted_weights(module: GraphModule, samples: Samples) -> dict[str, Tensor]:
         return value
 
     for sample in samples:
-        Cursor(module, sample, lambda node, value: value, read).finish()
+        Cursor(module, sample, read=read).finish()
     weights = {}
     for node, stage in convs.items():
         rows = torch.cat(seen.pop(node))

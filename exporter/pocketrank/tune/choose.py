@@ -1,9 +1,9 @@
 """Chooses a plan for every layer of a program."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
+from pocketbench.progress import Progress
 from pocketrank.capture.program import Program
 from pocketrank.capture.regions import Layer
 from pocketrank.plan.cost import CostModel
@@ -93,7 +93,7 @@ def choose_plans(
     costs: CostModel,
     prefer: Preference,
     timer: Timer | None,
-    progress: Callable[[str], object] = lambda _: None,
+    progress: Progress = lambda _: None,
 ) -> dict[Layer, Choice]:
     """In order: a layer that feeds another skips its last transpose, and the next one adapts."""
     producers = {layer.producer for layer in program.layers}

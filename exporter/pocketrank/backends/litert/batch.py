@@ -13,6 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
 from pocketbench.errors import PocketError
+from pocketrank.backends.litert.edits import add_buffer, add_code
 
 # Primes that seldom occur as sizes, so that the converter treats both models alike.
 BATCHES = (11, 13)
@@ -44,13 +45,11 @@ class _Editor:
         return number
 
     def constant(self, values: Any, kind: int = INT32) -> int:
-        self.model.buffers.append(schema.BufferT(np.frombuffer(values.tobytes(), np.uint8)))
-        return self._tensor(values.shape, kind, len(self.model.buffers) - 1)
+        return self._tensor(values.shape, kind, add_buffer(self.model, values))
 
     def _compute(self, code: int, inputs: list[int], shape: list[int], **options: Any) -> int:
-        codes, result = self.model.operatorCodes, self._tensor(shape, INT32)
-        codes.append(schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code))
-        self.prelude.append(schema.OperatorT(len(codes) - 1, inputs, [result], **options))
+        opcode, result = add_code(self.model, code), self._tensor(shape, INT32)
+        self.prelude.append(schema.OperatorT(opcode, inputs, [result], **options))
         return result
 
     @cached_property

@@ -8,6 +8,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
+from pocketrank.backends.litert.edits import add_buffer, add_code
 from pocketrank.backends.litert.gpu import Step, steps_of
 
 
@@ -19,13 +20,7 @@ def _add_tensor(model: Any, tensor: Any) -> int:
 
 
 def _add_constant(model: Any, values: Any, kind: int) -> int:
-    model.buffers.append(schema.BufferT(np.frombuffer(values.tobytes(), np.uint8)))
-    return _add_tensor(model, schema.TensorT(list(values.shape), kind, len(model.buffers) - 1))
-
-
-def _add_code(model: Any, code: int) -> int:
-    model.operatorCodes.append(schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code))
-    return len(model.operatorCodes) - 1
+    return _add_tensor(model, schema.TensorT(list(values.shape), kind, add_buffer(model, values)))
 
 
 def _pad_with_lowest(model: Any, step: Step) -> None:
@@ -40,7 +35,7 @@ def _flatten_first(model: Any, step: Step) -> None:
     flat.shapeSignature = [-1, width] if step.inputs[0].has_dynamic_batch else None
     sizes = _add_constant(model, np.array([-1, width], np.int32), schema.TensorType.INT32)
     source, step.operator.inputs[0] = step.operator.inputs[0], _add_tensor(model, flat)
-    code, operators = _add_code(model, schema.BuiltinOperator.RESHAPE), model.subgraphs[0].operators
+    code, operators = add_code(model, schema.BuiltinOperator.RESHAPE), model.subgraphs[0].operators
     reshape = schema.OperatorT(code, [source, sizes], step.operator.inputs[:1])
     operators.insert(operators.index(step.operator), reshape)
 
@@ -52,9 +47,9 @@ def _widen_after_lookup(model: Any, step: Step) -> None:
     widening = next(operator for operator in graph.operators if table in operator.outputs)
     rows.type, rows.buffer = schema.TensorType.FLOAT16, 0
     narrow = _add_tensor(model, rows)
-    cast = schema.OperatorT(_add_code(model, schema.BuiltinOperator.CAST), [narrow], lookup.outputs)
+    cast = schema.OperatorT(add_code(model, schema.BuiltinOperator.CAST), [narrow], lookup.outputs)
     gather = schema.OperatorT(
-        _add_code(model, schema.BuiltinOperator.GATHER),
+        add_code(model, schema.BuiltinOperator.GATHER),
         [widening.inputs[0], tokens],
         [narrow],
         schema.BuiltinOptions.GatherOptions,

@@ -7,6 +7,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from pocketrank.backends.litert.edits import add_buffer, add_code
 from pocketrank.backends.probes import (
     ACTIVATION_SCALE,
     WEIGHT_SCALE,
@@ -36,18 +37,14 @@ class _Writer:
         return len(self.graph.tensors) - 1
 
     def _constant(self, array: Any) -> int:
-        self.model.buffers.append(schema.BufferT(data=array.reshape(-1).view(np.uint8)))
         kind = schema.TensorType.INT32 if array.dtype == np.int32 else schema.TensorType.FLOAT32
-        return self.tensor(array.shape, type=kind, buffer=len(self.model.buffers) - 1)
+        return self.tensor(array.shape, type=kind, buffer=add_buffer(self.model, array))
 
     def _node(self, name: str, shape: Shape, *operands: Any, options: Any = None) -> int:
-        code = getattr(schema.BuiltinOperator, name)
-        self.model.operatorCodes.append(
-            schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code)
-        )
+        opcode = add_code(self.model, getattr(schema.BuiltinOperator, name))
         inputs = [item if isinstance(item, int) else self._constant(item) for item in operands]
         result = self.tensor(shape)
-        operator = schema.OperatorT(len(self.graph.operators), inputs, [result])
+        operator = schema.OperatorT(opcode, inputs, [result])
         if options is not None:
             operator.builtinOptionsType = getattr(
                 schema.BuiltinOptions, type(options).__name__.removesuffix("T")

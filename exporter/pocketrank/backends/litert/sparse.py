@@ -9,6 +9,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
+from pocketrank.backends.litert.edits import add_code
 from pocketrank.backends.sparse import is_worth_it, stored_places
 
 
@@ -33,10 +34,9 @@ def _compressed_rows(schema: Any, stored: Any) -> Any:
 
 def sparsify(path: Path) -> None:
     model = flatbuffer_utils.read_model_with_mutable_tensors(str(path))
-    graph, code = model.subgraphs[0], schema.BuiltinOperator.DENSIFY
+    graph, densify = model.subgraphs[0], add_code(model, schema.BuiltinOperator.DENSIFY)
     dtypes = {schema.TensorType.FLOAT32: np.float32, schema.TensorType.FLOAT16: np.float16}
     owners = Counter(tensor.buffer for tensor in graph.tensors)
-    model.operatorCodes.append(schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code))
     for number, tensor in enumerate(list(graph.tensors)):
         buffer = model.buffers[tensor.buffer]
         if buffer.data is None or tensor.type not in dtypes or owners[tensor.buffer] > 1:
@@ -49,8 +49,8 @@ def sparsify(path: Path) -> None:
                 _compressed_rows(schema, stored),
             )
             tensor.buffer, sparse.name = 0, tensor.name + b"_sparse"
-            expand = schema.OperatorT(len(model.operatorCodes) - 1, [len(graph.tensors)], [number])
+            expand = schema.OperatorT(densify, [len(graph.tensors)], [number])
             graph.tensors.append(sparse)
             graph.operators.insert(0, expand)
-    if graph.operators[0].opcodeIndex == len(model.operatorCodes) - 1:
+    if graph.operators[0].opcodeIndex == densify:
         flatbuffer_utils.write_model(model, str(path))
